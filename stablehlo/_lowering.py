@@ -1,0 +1,73 @@
+"""Lowering a JAX function for given shapes, dtypes and platform."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from stablehlo import _jax_internals
+
+PLATFORMS = ("cpu", "cuda", "tpu")
+
+
+@dataclasses.dataclass(frozen=True)
+class Module:
+    """A lowered function. It holds no source locations, so equal functions give equal modules.
+
+    Attributes:
+        text: The module as StableHLO.
+        inputs: The shape and dtype of each argument.
+        outputs: What the function returns, with a `jax.ShapeDtypeStruct` for each array.
+    """
+
+    text: str = dataclasses.field(repr=False)
+    inputs: tuple[jax.ShapeDtypeStruct, ...]
+    outputs: Any = dataclasses.field(hash=False)
+
+    @functools.cached_property
+    def hlo(self) -> bytes:
+        """The module as a serialised `HloModuleProto`, which is what torch_xla loads."""
+        return _jax_internals.serialized_hlo(self.text)
+
+
+def lower(fn: Callable[..., Any], *inputs: Any, platform: str = "cpu") -> Module:
+    """Lower `fn` for `platform` and for `inputs`, which need only a `shape` and a `dtype`.
+
+    64-bit types are kept. No JAX backend starts and no JAX setting changes. The last 1,024
+    modules are cached by the identity of `fn`.
+
+    >>> import jax.numpy as jnp
+    >>> module = lower(jnp.negative, jax.ShapeDtypeStruct((3,), "int64"), platform="tpu")
+    >>> "stablehlo.negate %arg0 : tensor<3xi64>" in module.text
+    True
+    """
+    if platform not in PLATFORMS:
+        raise ValueError(f"unknown platform {platform!r}; expected one of {', '.join(PLATFORMS)}")
+    return _lower(fn, tuple(map(_spec, inputs)), platform)
+
+
+def _spec(value: Any) -> jax.ShapeDtypeStruct:
+    if not (hasattr(value, "shape") and hasattr(value, "dtype")):
+        raise TypeError(
+            f"lower takes arrays or jax.ShapeDtypeStruct, got {value!r}; "
+            "bind other arguments with functools.partial"
+        )
+    weak = getattr(value, "weak_type", False)
+    return jax.ShapeDtypeStruct(value.shape, value.dtype, weak_type=weak)
+
+
+@functools.lru_cache(maxsize=1024)
+def _lower(
+    fn: Callable[..., Any], inputs: tuple[jax.ShapeDtypeStruct, ...], platform: str
+) -> Module:
+    # A new function object each time keeps the trace out of JAX's own caches.
+    def op(*arrays: jax.Array) -> Any:
+        return fn(*arrays)
+
+    with _jax_internals.isolated_tracing():
+        traced = jax.jit(op, keep_unused=True).trace(*inputs)
+        text = traced.lower(lowering_platforms=(platform,)).as_text()
+        outputs = jax.tree.map(lambda o: jax.ShapeDtypeStruct(o.shape, o.dtype), traced.out_info)
+    return Module(text, inputs, outputs)

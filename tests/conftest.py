@@ -1,0 +1,66 @@
+import importlib.util
+import os
+from pathlib import Path
+
+import hypothesis
+import jax
+import pytest
+
+os.environ["PJRT_DEVICE"] = "CPU"
+os.environ["JAX_PLATFORMS"] = "cpu"
+jax.config.update("jax_platforms", "cpu")
+# The plugin's default, which drops NaN in max and min. The fixes must not need the other setting.
+os.environ.setdefault("XLA_FLAGS", "--xla_cpu_enable_fast_min_max=true")
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=25
+)
+hypothesis.settings.load_profile("seeded")
+
+if importlib.util.find_spec("torch_xla"):
+    import torch_xla
+
+    # A CPU backward before the XLA device exists makes every later XLA backward fail.
+    torch_xla.device()
+
+
+@pytest.fixture(scope="session")
+def device():
+    return torch_xla.device()
+
+
+@pytest.fixture
+def fixes():
+    import torch_bridge
+
+    with torch_bridge.enabled():
+        yield
+
+
+@pytest.fixture
+def x64():
+    jax.config.update("jax_enable_x64", True)
+    yield
+    jax.config.update("jax_enable_x64", False)
+
+
+@pytest.fixture
+def run_python(tmp_path):
+    """Run a program in a new process, with no XLA flags, and give what it printed."""
+    import subprocess
+    import sys
+    import textwrap
+
+    def run(program, *, status=0, cwd=tmp_path, **variables):
+        env = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}
+        env |= {"PYTHONPATH": str(Path(__file__).parents[1]), **variables}
+        if isinstance(program, str):
+            (cwd / "program.py").write_text(textwrap.dedent(program))
+            program = ["program.py"]
+        done = subprocess.run(
+            [sys.executable, *program], cwd=cwd, env=env, capture_output=True, text=True
+        )
+        assert done.returncode == status, done.stdout + done.stderr
+        return done
+
+    return run

@@ -1,0 +1,14 @@
+"""Make PyTorch on an XLA device give the results of PyTorch on the CPU.
+
+Importing this package changes nothing; `enable()` does.
+"""
+
+from torch_bridge._requirements import require
+
+require("torch")
+
+from torch_bridge import ops  # noqa: E402
+from torch_bridge._jax_op import jax_op  # noqa: E402
+from torch_bridge._switch import disable, enable, enabled  # noqa: E402
+
+__all__ = ["disable", "enable", "enabled", "jax_op", "ops"]

@@ -1,0 +1,3 @@
+"""The fixes, one module per family. Importing a module registers its fixes."""
+
+from torch_bridge._bindings import predicates, replacement  # noqa: F401

@@ -1,0 +1,38 @@
+"""Rejecting what the CPU rejects, by asking the CPU. It is asked once per signature."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+_SMALL = 2**16
+
+
+def check_on_cpu(op: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Raise what `op` raises on the CPU for tensors of these shapes and dtypes."""
+
+    def run(make: Callable[[torch.Tensor], torch.Tensor]) -> Exception | None:
+        stand_in_args, stand_in_kwargs = tree_map_only(torch.Tensor, make, (args, kwargs))
+        try:
+            op(*stand_in_args, **stand_in_kwargs)
+        except Exception as error:
+            return error
+        return None
+
+    tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+    if any(tensor.numel() > _SMALL for tensor in tensors):
+        # Too large to compute for nothing. The meta kernel knows the shapes, and a miniature the
+        # dtypes; the CPU has the last word only if one of them objects.
+        wrong_shape = run(lambda t: torch.empty(t.shape, dtype=t.dtype, device="meta"))
+        miniature = run(lambda t: _filled(1, [min(size, 2) for size in t.shape], t.dtype))
+        if not wrong_shape and not isinstance(miniature, NotImplementedError):
+            return
+    # Some values are refused too: 0 as a divisor, 1 as an index into a single element.
+    error = run(lambda t: _filled(0, t.shape, t.dtype))
+    if error and run(lambda t: _filled(1, t.shape, t.dtype)):
+        raise error
+
+
+def _filled(value: int, shape: Any, dtype: torch.dtype) -> torch.Tensor:
+    return torch.full(shape, value, dtype=dtype, device="cpu")

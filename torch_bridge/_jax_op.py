@@ -1,0 +1,241 @@
+"""`jax_op`: any JAX function as a differentiable, compilable function of XLA tensors."""
+
+import dataclasses
+import functools
+import inspect
+import itertools
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import torch
+from jax.typing import ArrayLike
+
+from torch_bridge import _dtypes, _runtime
+from torch_bridge._splice import Operand, Splice, as_torch_sees_it, scalar_on_device
+
+_SCALAR_DTYPES = {int: torch.int64, float: torch.float64}
+
+# A compiled graph can hold only plain values, so it names functions and calls by number.
+_numbers = itertools.count()
+_functions: weakref.WeakValueDictionary[int, "_Function"] = weakref.WeakValueDictionary()
+_calls: weakref.WeakValueDictionary[int, "_Call"] = weakref.WeakValueDictionary()
+_calls_in_compiled_graphs: set["_Call"] = set()
+
+
+def jax_op(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """Make the JAX function `fn` a function of XLA tensors, inside torch_xla's lazy graph.
+
+    Nothing is executed or copied to the host. The result supports autograd, to any order, and
+    `torch.compile(backend="openxla")`. `fn` is traced once per signature, with 64-bit types on.
+
+    Arguments and results may be nested in tuples, lists and dicts. Tensors reach `fn` as arrays.
+    Python floats are traced too, so a new value does not recompile, unless `fn` branches on them.
+    Everything else is a constant, ints included, unless the parameter is annotated `ArrayLike`.
+
+    >>> import torch_xla
+    >>> scaled_sum = jax_op(lambda x, scale: jnp.sum(x) * scale)
+    >>> scaled_sum(torch.ones(3, device=torch_xla.device()), 0.5).item()
+    1.5
+    """
+    if not callable(fn):
+        raise TypeError(f"jax_op takes a JAX function, got {fn!r}")
+    function = _Function(fn)
+
+    def op(*args: Any, **kwargs: Any) -> Any:
+        return _apply(function.number, args, kwargs)
+
+    # Not `functools.wraps`: torch.compile would take a wrapper of JAX's for JAX's own code.
+    op.__name__, op.__doc__ = function.name, fn.__doc__
+    return op
+
+
+class _Function:
+    """A user's function, and its calls by signature."""
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        self.fn, self.name = fn, getattr(fn, "__name__", "jax_op").strip("<>")
+        self.array_like = _array_like_parameters(fn)
+        self.call_for = functools.lru_cache(maxsize=1024)(self._trace)
+        self.number = next(_numbers)
+        _functions[self.number] = self
+
+    def _trace(self, bound: "_Bound", operands: tuple[Operand, ...]) -> "_Call | None":
+        try:
+            return _Call(self.name, bound, operands)
+        except jax.errors.JAXTypeError:
+            if not any(operand.weak for operand in operands):
+                raise
+            return None  # the function needs the value of a scalar
+
+
+@dataclasses.dataclass(frozen=True)
+class _Bound:
+    """`fn` as a function of a flat list of arrays."""
+
+    fn: Callable[..., Any] = dataclasses.field(compare=False)
+    number: int
+    tree: Any
+    # By the position of the leaf. The repr tells 1 from True and 0.0 from -0.0.
+    constants: tuple[tuple[int, Any, str], ...]
+    slots: tuple[int, ...]
+
+    def __call__(self, *arrays: jax.Array) -> Any:
+        leaves = dict(zip(self.slots, arrays, strict=True))
+        leaves.update((slot, value) for slot, value, _ in self.constants)
+        arguments = self.tree.unflatten([leaves[slot] for slot in sorted(leaves)])
+        return self.fn(*arguments[0], **arguments[1])
+
+
+class _Call:
+    """A JAX function of tensors and then scalars, for operands of given shapes and dtypes."""
+
+    def __init__(self, name: str, fn: Callable[..., Any], operands: tuple[Operand, ...]) -> None:
+        self.name, self.fn, self.operands = name, fn, operands
+        self.results, self.tree = jax.tree.flatten(as_torch_sees_it(fn, operands).outputs)
+        self.splices: dict[tuple[Operand, ...], Splice] = {}
+        self.pullbacks: dict[tuple[int, ...], _Call] = {}
+        self.number = next(_numbers)
+        _calls[self.number] = self
+
+    def pullback(self, wanted: tuple[int, ...]) -> "_Call":
+        """The call from (cotangents of inexact results, *operands) to the wanted gradients."""
+        if wanted not in self.pullbacks:
+            inexact = [
+                i for i, r in enumerate(self.results) if jnp.issubdtype(r.dtype, jnp.inexact)
+            ]
+            fn = self.fn
+
+            def gradients(*arrays: jax.Array) -> list[jax.Array]:
+                cotangents, inputs = arrays[: len(inexact)], list(arrays[len(inexact) :])
+
+                def inexact_results(*primals: jax.Array) -> list[jax.Array]:
+                    varied = dict(zip(wanted, primals, strict=True))
+                    results = jax.tree.leaves(fn(*(varied.get(i, x) for i, x in enumerate(inputs))))
+                    return [results[i] for i in inexact]
+
+                # torch's complex gradient is the conjugate of JAX's.
+                _, vjp = jax.vjp(inexact_results, *(inputs[i] for i in wanted))
+                return [jnp.conj(g) for g in vjp([jnp.conj(c) for c in cotangents])]
+
+            results = (self.results[i] for i in inexact)
+            cotangents = (Operand(r.shape, _dtypes.to_torch(r.dtype), r.dtype) for r in results)
+            operands = (*cotangents, *self.operands)
+            self.pullbacks[wanted] = _Call(f"{self.name}_backward", gradients, operands)
+        return self.pullbacks[wanted]
+
+
+@torch.compiler.allow_in_graph
+def _apply(number: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    function = _functions[number]
+    paths, tree = jax.tree.flatten_with_path((args, kwargs))
+    leaves = [_normalized(leaf) for _, leaf in paths]
+    tensor_slots = [i for i, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
+    tensors = _on_one_device(function.name, [leaves[i] for i in tensor_slots])
+    traced = [
+        i
+        for i, (path, _) in enumerate(paths)
+        if type(leaves[i]) is float or (type(leaves[i]) is int and path[1] in function.array_like)
+    ]
+    for scalar_slots in (traced, []):
+        slots = (*tensor_slots, *scalar_slots)
+        scalars = [leaves[i] for i in scalar_slots]
+        constants = tuple((i, v, repr(v)) for i, v in enumerate(leaves) if i not in slots)
+        operands = (
+            *(_declared(tuple(map(int, t.shape)), t.dtype, weak=False) for t in tensors),
+            *(_declared((), _SCALAR_DTYPES[type(s)], weak=True) for s in scalars),
+        )
+        bound = _Bound(function.fn, number, tree, constants, slots)
+        if call := function.call_for(bound, operands):
+            break
+    assert call is not None
+    return call.tree.unflatten(_Differentiable.apply(call, scalars, *tensors))
+
+
+class _Differentiable(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, call: _Call, scalars: list[float], *tensors: torch.Tensor) -> Any:
+        ctx.call, ctx.scalars = call, scalars
+        ctx.save_for_backward(*tensors)
+        return tuple(torch.ops.xla_ops.call(call.number, tensors, scalars))
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        tensors = ctx.saved_tensors
+        wanted = tuple(i for i, needed in enumerate(ctx.needs_input_grad[2:]) if needed)
+        inexact = [c for c in cotangents if c.is_floating_point() or c.is_complex()]
+        pullback = ctx.call.pullback(wanted)
+        found = _Differentiable.apply(pullback, ctx.scalars, *inexact, *tensors)
+        gradients = dict(zip(wanted, found, strict=True))
+        return None, None, *(gradients.get(i) for i in range(len(tensors)))
+
+
+torch.library.define(
+    "xla_ops::call", "(int number, Tensor[] tensors, Scalar[] scalars) -> Tensor[]"
+)
+
+
+@torch.library.impl("xla_ops::call", "XLA")
+def _run(number: int, tensors: list[torch.Tensor], scalars: list[float]) -> list[torch.Tensor]:
+    call = _calls[number]
+    dtypes = [_SCALAR_DTYPES[type(scalar)] for scalar in scalars]
+    operands = (
+        *map(Operand.of_tensor, tensors),
+        *(Operand.of_scalar(dtype, weak=True) for dtype in dtypes),
+    )
+    if operands not in call.splices:
+        call.splices[operands] = Splice(call.name, call.fn, operands)
+    uploaded = [
+        scalar_on_device(scalar, dtype, tensors[0].device, (call.name, slot))
+        for slot, (scalar, dtype) in enumerate(zip(scalars, dtypes, strict=True))
+    ]
+    return call.splices[operands].call([*tensors, *uploaded])
+
+
+@torch.library.register_fake("xla_ops::call")
+def _shapes(number: int, tensors: list[torch.Tensor], scalars: list[float]) -> list[torch.Tensor]:
+    call = _calls[number]
+    _calls_in_compiled_graphs.add(call)
+    return [tensors[0].new_empty(r.shape, dtype=_dtypes.to_torch(r.dtype)) for r in call.results]
+
+
+def _declared(shape: tuple[int, ...], dtype: torch.dtype, *, weak: bool) -> Operand:
+    return Operand(shape, dtype, _dtypes.from_torch(dtype), weak)
+
+
+def _normalized(leaf: Any) -> Any:
+    if isinstance(leaf, torch.dtype):
+        return _dtypes.from_torch(leaf)
+    if isinstance(leaf, np.ndarray | jax.Array) and leaf.ndim:
+        raise TypeError(
+            f"got a {type(leaf).__name__} of shape {leaf.shape}; pass arrays as tensors on the XLA "
+            "device, with `torch.as_tensor(array, device=torch_xla.device())`"
+        )
+    return leaf.item() if isinstance(leaf, np.generic | np.ndarray | jax.Array) else leaf
+
+
+def _on_one_device(name: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    """As in torch's own ops, a 0-d CPU tensor may join tensors on the device."""
+    _runtime.torch_xla()
+    device = next((tensor.device for tensor in tensors if tensor.is_xla), None)
+    for tensor in tensors:
+        if tensor.device != device and (device is None or tensor.ndim):
+            raise RuntimeError(
+                f"{name} takes tensors on the XLA device, but got one on {tensor.device}. "
+                "Move it with `.to(torch_xla.device())`."
+            )
+    if device is None:
+        raise TypeError(f"{name} needs at least one tensor on the XLA device, but got no tensor")
+    return [tensor if tensor.is_xla else tensor.to(device) for tensor in tensors]
+
+
+def _array_like_parameters(fn: Callable[..., Any]) -> set[Any]:
+    """The keys, by position and by name, of the parameters that are annotated `ArrayLike`."""
+    keys: set[Any] = set()
+    for position, (name, parameter) in enumerate(inspect.signature(fn).parameters.items()):
+        if parameter.annotation in (ArrayLike, ArrayLike | None):
+            keys |= {jax.tree_util.SequenceKey(position), jax.tree_util.DictKey(name)}
+    return keys

@@ -1,0 +1,108 @@
+"""Splicing a JAX function into the lazy graph, for operands of given shapes and dtypes."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import torch
+
+import stablehlo
+from torch_bridge import _dtypes, _runtime
+
+Number = bool | int | float | complex
+
+
+class Operand(NamedTuple):
+    """What the JAX function is told about one of its arrays."""
+
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    # What the device holds. It is not `dtype` under XLA_USE_BF16 and its kin.
+    stored: np.dtype
+    # A Python number reaches the function weakly typed, as it would under `jax.jit`.
+    weak: bool = False
+
+    @classmethod
+    def of_tensor(cls, tensor: torch.Tensor) -> "Operand":
+        stored = _dtypes.from_xla(_runtime.element_type_reader()(tensor))
+        return cls(tuple(tensor.shape), tensor.dtype, stored)
+
+    @classmethod
+    def of_scalar(cls, dtype: torch.dtype, *, weak: bool) -> "Operand":
+        return cls((), dtype, stored_as(dtype), weak and dtype != torch.bool)
+
+
+class Splice:
+    """`fn`, lowered. Calling it on XLA tensors adds one node to the lazy graph."""
+
+    def __init__(self, name: str, fn: Callable[..., Any], operands: Sequence[Operand]) -> None:
+        module = as_torch_sees_it(fn, operands)
+        results, self.tree = jax.tree.flatten(module.outputs)
+        if not results:
+            raise TypeError(f"{name} returned no array")
+        dtypes = tuple(_dtypes.to_torch(result.dtype) for result in results)
+        stored = tuple(map(stored_as, dtypes))
+        specs = [jax.ShapeDtypeStruct(o.shape, o.stored, weak_type=o.weak) for o in operands]
+        as_declared = tuple(specs) == module.inputs and stored == tuple(r.dtype for r in results)
+        if not as_declared:
+            module = stablehlo.lower(_Stored(fn, stored), *specs, platform=_runtime.platform())
+        call = _runtime.load(name, module.hlo)
+
+        # torch_xla derives a result's dtype from what it holds, and reads unsigned as signed.
+        def call_and_relabel(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+            return [result.to(dtype) for result, dtype in zip(call(tensors), dtypes, strict=True)]
+
+        downcasting = stored_as(torch.float32) != np.float32
+        unsigned = any(dtype.kind == "u" and dtype.itemsize > 1 for dtype in stored)
+        self.call = call_and_relabel if downcasting or unsigned or not as_declared else call
+
+
+def as_torch_sees_it(fn: Callable[..., Any], operands: Sequence[Operand]) -> stablehlo.Module:
+    """`fn` lowered for the operands' torch dtypes, which decide the dtypes of its results."""
+    specs = (
+        jax.ShapeDtypeStruct(o.shape, _dtypes.from_torch(o.dtype), weak_type=o.weak)
+        for o in operands
+    )
+    return stablehlo.lower(fn, *specs, platform=_runtime.platform())
+
+
+def scalar_on_device(
+    value: Number, dtype: torch.dtype, device: torch.device, slot: Hashable
+) -> torch.Tensor:
+    """`value` as an operand, so that the next value reuses the compiled graph.
+
+    Each `slot` has its own buffers: torch_xla merges parameters that share one, so two arguments
+    that happened to be equal would make another graph.
+    """
+    # The repr tells -0.0 from 0.0, and lets one NaN find another.
+    return _upload_scalar(repr(value), type(value), dtype, device, slot)
+
+
+@functools.lru_cache(maxsize=4096)
+def _upload_scalar(
+    text: str, kind: type, dtype: torch.dtype, device: torch.device, slot: Hashable
+) -> torch.Tensor:
+    value = text == "True" if kind is bool else kind(text)
+    return _runtime.upload(torch.from_numpy(np.array(value)).to(dtype), device)
+
+
+@functools.cache
+def stored_as(dtype: torch.dtype) -> np.dtype:
+    """What the device holds for a new tensor of `dtype`."""
+    tensor = _runtime.upload(torch.empty((), dtype=dtype, device="cpu"), _runtime.device())
+    return Operand.of_tensor(tensor).stored
+
+
+@dataclasses.dataclass(frozen=True)
+class _Stored:
+    """`fn`, with its results flattened and cast to what the device holds."""
+
+    fn: Callable[..., Any]
+    dtypes: tuple[np.dtype, ...]
+
+    def __call__(self, *arrays: jax.Array) -> list[jax.Array]:
+        results = jax.tree.leaves(self.fn(*arrays))
+        return [jax.numpy.asarray(r, d) for r, d in zip(results, self.dtypes, strict=True)]

@@ -1,0 +1,73 @@
+"""Tests for NaN, infinity and equality that hold for every dtype."""
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from xla_ops._dtypes import has_infinity
+from xla_ops._promotion import is_complex, promote
+
+
+def isnan(x: ArrayLike) -> Array:
+    """Where `x`, or either part of a complex `x`, is NaN.
+
+    >>> isnan(jnp.array([jnp.nan, jnp.inf])).tolist()
+    [True, False]
+    """
+    return jnp.not_equal(x, x)
+
+
+def isinf(x: ArrayLike) -> Array:
+    """Where `x`, or either part of a complex `x`, is infinite.
+
+    >>> isinf(jnp.array([jnp.nan, -jnp.inf])).tolist()
+    [False, True]
+    """
+    x = jnp.asarray(x)
+    if is_complex(x.dtype):
+        return isinf(x.real) | isinf(x.imag)
+    return isposinf(x) | isneginf(x)
+
+
+def isposinf(x: ArrayLike) -> Array:
+    """Where real `x` is +inf. The largest value of a dtype with no infinity is not.
+
+    >>> isposinf(jnp.array([jnp.inf, -jnp.inf])).tolist()
+    [True, False]
+    """
+    return _is_infinity("isposinf", jnp.asarray(x), jnp.inf)
+
+
+def isneginf(x: ArrayLike) -> Array:
+    """Where real `x` is -inf. The lowest value of a dtype with no infinity is not.
+
+    >>> isneginf(jnp.array([-128, 0], jnp.int8)).tolist()
+    [False, False]
+    """
+    return _is_infinity("isneginf", jnp.asarray(x), -jnp.inf)
+
+
+def isfinite(x: ArrayLike) -> Array:
+    """Where `x` is neither NaN nor infinite.
+
+    >>> isfinite(jnp.array([1.0, jnp.nan, jnp.inf])).tolist()
+    [True, False, False]
+    """
+    return ~(isnan(x) | isinf(x))
+
+
+def equal(x: ArrayLike, y: ArrayLike) -> Array:
+    """Whether `x` and `y` have the same shape and elements. NaN equals nothing, not even itself.
+
+    >>> x = jnp.array([1.0, jnp.nan])
+    >>> bool(equal(x, x))
+    False
+    """
+    x, y = promote(x, y)
+    return jnp.all(x == y) if x.shape == y.shape else jnp.asarray(False)
+
+
+def _is_infinity(name: str, x: Array, infinity: float) -> Array:
+    if is_complex(x.dtype):
+        raise TypeError(f"{name} takes real input, got {x.dtype}; use isinf, or test one part")
+    return x == infinity if has_infinity(x.dtype) else jnp.zeros_like(x, bool)
