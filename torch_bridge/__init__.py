@@ -12,3 +12,4 @@ from torch_bridge._jax_op import jax_op  # noqa: E402
 from torch_bridge._switch import disable, enable, enabled  # noqa: E402
 
 __all__ = ["disable", "enable", "enabled", "jax_op", "ops"]
+from torch_bridge._diagnostics import *  # noqa: E402, F403

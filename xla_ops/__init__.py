@@ -28,3 +28,8 @@ __all__ = [
     "tril",
     "triu",
 ]
+
+from xla_ops import _jagged  # noqa: E402
+from xla_ops._jagged import *  # noqa: E402, F403
+
+__all__ += _jagged.__all__
