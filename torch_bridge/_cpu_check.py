@@ -1,12 +1,13 @@
 """Rejecting what the CPU rejects, by asking the CPU. It is asked once per signature."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-_SMALL = 2**16
+_SMALL_INPUT, _SMALL_BROADCAST = 2**16, 2**22
 
 
 def check_on_cpu(op: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -20,8 +21,9 @@ def check_on_cpu(op: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str
             return error
         return None
 
-    tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
-    if any(tensor.numel() > _SMALL for tensor in tensors):
+    leaves = tree_leaves((args, kwargs))
+    sizes = sorted(leaf.numel() for leaf in leaves if isinstance(leaf, torch.Tensor))
+    if sizes[-1] > _SMALL_INPUT or math.prod(sizes[-2:]) > _SMALL_BROADCAST:
         # Too large to compute for nothing. The meta kernel knows the shapes, and a miniature the
         # dtypes; the CPU has the last word only if one of them objects.
         wrong_shape = run(lambda t: torch.empty(t.shape, dtype=t.dtype, device="meta"))

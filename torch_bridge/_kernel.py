@@ -5,6 +5,8 @@ the signature, finds its plan and runs it.
 """
 
 import dataclasses
+import functools
+import math
 from bisect import bisect_left
 from collections.abc import Callable, Collection
 from typing import Any
@@ -20,74 +22,75 @@ from torch_bridge._splice import Number, Operand, Splice, scalar_on_device
 Kernel = Callable[..., Any]
 # Takes a value for every parameter of the op's schema.
 Plan = Callable[..., Any]
+# Takes the same, and says whether a signature needs the fix. If not, torch_xla's kernel runs.
+Condition = Callable[..., Any]
 
 _MAX_PLANS = 1024
 _SCALAR_TYPES = {"Tensor", "number", "float", "Optional[number]", "Optional[float]"}
 # Between two of these the CPU accepts every scalar or none, so one check serves them all.
 _LIMITS = [torch.iinfo(d).max for d in (torch.int8, torch.uint8, torch.int16, torch.int32)]
 _LIMITS += [torch.finfo(d).max for d in (torch.half, torch.bfloat16, torch.float, torch.double)]
-_LIMITS = sorted([0, -5e-324, -129, -(2**15) - 1, -(2**31) - 1, *_LIMITS, *(-x for x in _LIMITS)])
-
-
-class UseStock(Exception):
-    """Raised by a JAX binding to leave this signature to torch_xla's own kernel."""
+_LIMITS += [*(-limit for limit in _LIMITS), -(2**7) - 1, -(2**15) - 1, -(2**31) - 1]
+# 0 and 1 stand alone, so that a binding's `when` may ask for them.
+_LIMITS = sorted([*_LIMITS, math.nextafter(0, -1), 0, math.nextafter(1, 0), 1])
 
 
 def lowered_kernel(
-    op: OpOverload, fn: Callable[..., Any], stock: Kernel, static: Collection[str] = ()
+    op: OpOverload, fn: Callable[..., Any], when: Condition | None, static: Collection[str]
 ) -> Kernel:
     """A kernel that splices in the JAX function `fn`.
 
     Tensors and scalars reach `fn` as tracers, except the scalars named in `static`.
     """
     traced = _traced_parameters(op, static)
-
-    def plan(values: tuple[Any, ...]) -> Plan:
-        try:
-            return _splice_plan(op.__name__, fn, values, traced)
-        except UseStock:
-            return stock
-
-    return _planning_kernel(op, traced, plan)
+    return _planning_kernel(op, traced, when, lambda _, v: _splice_plan(op.__name__, fn, v, traced))
 
 
-def composed_kernel(op: OpOverload, fn: Callable[..., Any], stock: Kernel) -> Kernel:
+def composed_kernel(op: OpOverload, fn: Callable[..., Any], when: Condition | None) -> Kernel:
     """A kernel that runs the torch function `fn`, with torch_xla's kernel as its first argument."""
-    return _planning_kernel(op, _traced_parameters(op, ()), lambda _: lambda *v: fn(stock, *v))
+    traced = _traced_parameters(op, ())
+    return _planning_kernel(op, traced, when, lambda stock, _: functools.partial(fn, stock))
 
 
-def spliced(fn: Callable[..., Any]) -> Callable[..., Any]:
-    """The JAX function `fn` for use inside a composed kernel. Tensors and floats are traced."""
+def spliced(fn: Callable[..., Any], static: Collection[int] = ()) -> Callable[..., Any]:
+    """The JAX function `fn`, for use inside a composed kernel.
+
+    Numbers are traced, except those at the positions in `static`.
+    """
     plans: dict[Any, Plan] = {}
 
     def call(*values: Any) -> Any:
-        traced = tuple(isinstance(value, float) for value in values)
+        traced = tuple(isinstance(v, Number) and i not in static for i, v in enumerate(values))
         key = _signature(values, traced, _runtime.element_type_reader())
-        plan = plans.get(key) or _remember(
-            plans, key, _splice_plan(fn.__name__, fn, values, traced)
-        )
+        plan = plans.get(key)
+        if plan is None:
+            plan = _remember(plans, key, _splice_plan(fn.__name__.strip("<>"), fn, values, traced))
         return plan(*values)
 
     return call
 
 
-def stock_kernel(op: OpOverload) -> Kernel:
-    """The kernel that `op` has on XLA now, as a function of every parameter in its schema."""
-    call = torch.library.get_kernel(op, "XLA").call_boxed
+def _stock_plan(op: OpOverload) -> Plan:
+    """The kernel that `op` has on XLA now."""
     keys = torch.DispatchKeySet(torch.DispatchKey.XLA)
-    names = _keyword_only(op)
+    call = functools.partial(torch.library.get_kernel(op, "XLA").call_boxed, keys)
+    names = [argument.name for argument in op._schema.arguments if argument.kwarg_only]
     if not names:
-        return lambda *values: call(keys, *values)
+        return call
     split = -len(names)
-    return lambda *v: call(keys, *v[:split], **dict(zip(names, v[split:], strict=True)))
+    return lambda *values: call(*values[:split], **dict(zip(names, values[split:], strict=True)))
 
 
 def _planning_kernel(
-    op: OpOverload, traced: tuple[bool, ...], make_plan: Callable[[tuple[Any, ...]], Plan]
+    op: OpOverload,
+    traced: tuple[bool, ...],
+    when: Condition | None,
+    make_plan: Callable[[Plan, tuple[Any, ...]], Plan],
 ) -> Kernel:
     parameters = [(a.name, a.default_value) for a in op._schema.arguments]
     defaults = tuple(default for _, default in parameters)
     element_type = _runtime.element_type_reader()
+    stock = _stock_plan(op)
     plans: dict[Any, Plan] = {}
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
@@ -102,7 +105,8 @@ def _planning_kernel(
             _check_devices(op, values)
             if "backward" not in op.__name__:  # autograd passes what the forward op accepted
                 check_on_cpu(op, args, kwargs)
-            plan = _remember(plans, key, make_plan(values))
+            ours = when is None or when(*values)
+            plan = _remember(plans, key, make_plan(stock, values) if ours else stock)
         return plan(*values)
 
     return kernel
@@ -192,7 +196,7 @@ def _scalar_dtype(value: Number, tensors: list[torch.dtype]) -> torch.dtype:
     double = {torch.float64, torch.complex128} & {*tensors, torch.get_default_dtype()}
     if isinstance(value, complex):
         return torch.complex128 if double else torch.complex64
-    if isinstance(value, float) or tensors[0].is_floating_point:
+    if isinstance(value, float) or any(dtype.is_floating_point for dtype in tensors):
         return torch.float64 if double else torch.float32
     return torch.bool if isinstance(value, bool) else torch.int64
 
@@ -204,14 +208,10 @@ def _traced_parameters(op: OpOverload, static: Collection[str]) -> tuple[bool, .
     )
 
 
-def _keyword_only(op: OpOverload) -> list[str]:
-    return [argument.name for argument in op._schema.arguments if argument.kwarg_only]
-
-
 def _check_devices(op: OpOverload, values: tuple[Any, ...]) -> None:
     for parameter, value in zip(op._schema.arguments, values, strict=True):
         if isinstance(value, torch.Tensor) and not (
-            value.is_xla or value.is_cpu and not value.ndim
+            value.is_xla or (value.is_cpu and not value.ndim)
         ):
             raise RuntimeError(
                 f"{op._schema.name} got XLA tensors, but `{parameter.name}` is on {value.device}. "

@@ -3,13 +3,14 @@
 import dataclasses
 import functools
 import importlib
+import operator
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch._ops import OpOverload
 
-from torch_bridge._kernel import Kernel, composed_kernel, lowered_kernel, stock_kernel
+from torch_bridge._kernel import Condition, Kernel, composed_kernel, lowered_kernel
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -58,36 +59,41 @@ class Fix:
             raise ValueError(f"the fix {self.name!r} is defined twice")
 
     def lower(
-        self, *overloads: str, static: Collection[str] = ()
+        self, *overloads: str, when: Condition | None = None, static: Collection[str] = ()
     ) -> Callable[[Function], Function]:
         """Bind a JAX function that takes every parameter of the overloads' schemas, in order.
 
-        With no overload, the one that has the fix's name is bound.
+        With no overload, the one that has the fix's name is bound. `when` sees the torch
+        arguments once per signature, and `static` names scalars that the function branches on.
         """
-        return self._binder(overloads, functools.partial(lowered_kernel, static=static))
+        return self._binder(overloads, "XLA", lambda op, fn: lowered_kernel(op, fn, when, static))
 
-    def compose(self, *overloads: str) -> Callable[[Function], Function]:
+    def compose(
+        self, *overloads: str, when: Condition | None = None
+    ) -> Callable[[Function], Function]:
         """Bind a torch function that takes torch_xla's kernel and then every parameter."""
-        return self._binder(overloads, composed_kernel)
+        return self._binder(overloads, "XLA", lambda op, fn: composed_kernel(op, fn, when))
 
-    def use_torch_autograd(self, overload: str) -> None:
-        """Set aside an autograd kernel of torch_xla's that would go around the fix."""
-        op = _aten(overload)
+    def around_autograd(self, *overloads: str) -> Callable[[Function], Function]:
+        """Bind a torch function that takes torch's own autograd kernel and then the arguments."""
 
-        def kernel() -> Kernel:
-            return torch.library.get_kernel(op, "AutogradCPU").call_boxed
+        def make(op: OpOverload, fn: Callable[..., Any]) -> Kernel:
+            generic = torch.library.get_kernel(op, "AutogradCPU").call_boxed
+            return lambda keys, *a, **k: fn(functools.partial(generic, keys), *a, **k)
 
-        self._add(Binding(op, "AutogradXLA", functools.cache(kernel), with_keyset=True))
+        return self._binder(overloads, "AutogradXLA", make)
+
+    def use_torch_autograd(self, *overloads: str) -> None:
+        """Set aside autograd kernels of torch_xla's that would go around the fix."""
+        self.around_autograd(*overloads)(operator.call)
 
     def _binder(
-        self, overloads: tuple[str, ...], make: Callable[..., Kernel]
+        self, overloads: tuple[str, ...], key: str, make: Callable[[OpOverload, Any], Kernel]
     ) -> Callable[[Function], Function]:
         def bind(fn: Function) -> Function:
-            def kernel(op: OpOverload) -> Kernel:
-                return make(op, fn, stock_kernel(op))
-
             for op in map(_aten, overloads or [self.name]):
-                self._add(Binding(op, "XLA", functools.cache(functools.partial(kernel, op))))
+                kernel = functools.cache(functools.partial(make, op, fn))
+                self._add(Binding(op, key, kernel, with_keyset=key != "XLA"))
             return fn
 
         return bind

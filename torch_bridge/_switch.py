@@ -34,7 +34,7 @@ def enable(only: Names = None, skip: Names = None) -> None:
         only: The fixes to turn on; all by default.
         skip: Fixes to leave off.
     """
-    _want(_select(only, skip))
+    _want(select_fixes(only, skip))
 
 
 def disable() -> None:
@@ -45,7 +45,7 @@ def disable() -> None:
 @contextlib.contextmanager
 def enabled(only: Names = None, skip: Names = None) -> Iterator[None]:
     """`enable(only, skip)` for the span of a `with` block, which then restores what was on."""
-    block, names = object(), _select(only, skip)
+    block, names = object(), select_fixes(only, skip)
     try:
         with _lock:
             _wanted[block] = names
@@ -67,7 +67,7 @@ def _want(names: frozenset[str]) -> None:
         _apply()
 
 
-def _select(only: Names, skip: Names) -> frozenset[str]:
+def select_fixes(only: Names, skip: Names) -> frozenset[str]:
     _runtime.torch_xla()
     chosen = frozenset(all_fixes()) if only is None else _known(only)
     return chosen if skip is None else chosen - _known(skip)

@@ -1,5 +1,35 @@
 """JAX functions with the results of eager PyTorch on the CPU, at the edges of every dtype."""
 
+from xla_ops._activations import (
+    celu,
+    elu,
+    gelu,
+    hardsigmoid,
+    hardswish,
+    hardtanh,
+    leaky_relu,
+    log_sigmoid,
+    relu,
+    selu,
+    softshrink,
+    threshold,
+)
+from xla_ops._arithmetic import (
+    copysign,
+    floor_divide,
+    heaviside,
+    hypot,
+    lerp,
+    logaddexp,
+    logaddexp2,
+    logit,
+    multiply,
+    nextafter,
+    power,
+    remainder,
+    signbit,
+    trunc_divide,
+)
 from xla_ops._dtypes import (
     finite_max,
     finite_min,
@@ -8,28 +38,139 @@ from xla_ops._dtypes import (
     min_identity,
     saturating_cast,
 )
+from xla_ops._embedding import embedding_bag
+from xla_ops._extremes import (
+    amax,
+    amin,
+    argmax,
+    argmin,
+    clamp,
+    fmax,
+    fmin,
+    max_with_indices,
+    maximum,
+    min_with_indices,
+    minimum,
+)
+from xla_ops._losses import nll_loss, smooth_l1_loss
+from xla_ops._normalization import batch_norm, group_norm, layer_norm
+from xla_ops._norms import cdist, pdist, vector_norm
+from xla_ops._ordering import isin, kthvalue, median, nanmedian, searchsorted, sort, topk
+from xla_ops._pooling import adaptive_max_pool, avg_pool, max_pool
 from xla_ops._predicates import equal, isfinite, isinf, isnan, isneginf, isposinf
+from xla_ops._reductions import (
+    count_nonzero,
+    log_softmax,
+    logsumexp,
+    mean,
+    nanmean,
+    nansum,
+    prod,
+    softmax,
+    std,
+    sum,
+    var,
+)
 from xla_ops._replacement import nan_to_num, tril, triu
+from xla_ops._resizing import resize_linear, resize_nearest
+from xla_ops._scans import cummax, cummin, cumprod, cumsum, logcumsumexp
+from xla_ops._scatter import index_reduce, scatter_reduce
 
 __all__ = [
+    "adaptive_max_pool",
+    "amax",
+    "amin",
+    "argmax",
+    "argmin",
+    "avg_pool",
+    "batch_norm",
+    "cdist",
+    "celu",
+    "clamp",
+    "copysign",
+    "count_nonzero",
+    "cummax",
+    "cummin",
+    "cumprod",
+    "cumsum",
+    "elu",
+    "embedding_bag",
     "equal",
     "finite_max",
     "finite_min",
+    "floor_divide",
+    "fmax",
+    "fmin",
+    "gelu",
+    "group_norm",
+    "hardsigmoid",
+    "hardswish",
+    "hardtanh",
     "has_infinity",
+    "heaviside",
+    "hypot",
+    "index_reduce",
     "isfinite",
+    "isin",
     "isinf",
     "isnan",
     "isneginf",
     "isposinf",
+    "kthvalue",
+    "layer_norm",
+    "leaky_relu",
+    "lerp",
+    "log_sigmoid",
+    "log_softmax",
+    "logaddexp",
+    "logaddexp2",
+    "logcumsumexp",
+    "logit",
+    "logsumexp",
     "max_identity",
+    "max_pool",
+    "max_with_indices",
+    "maximum",
+    "mean",
+    "median",
     "min_identity",
+    "min_with_indices",
+    "minimum",
+    "multiply",
     "nan_to_num",
+    "nanmean",
+    "nanmedian",
+    "nansum",
+    "nextafter",
+    "nll_loss",
+    "pdist",
+    "power",
+    "prod",
+    "relu",
+    "remainder",
+    "resize_linear",
+    "resize_nearest",
     "saturating_cast",
+    "scatter_reduce",
+    "searchsorted",
+    "selu",
+    "signbit",
+    "smooth_l1_loss",
+    "softmax",
+    "softshrink",
+    "sort",
+    "std",
+    "sum",
+    "threshold",
+    "topk",
     "tril",
     "triu",
+    "trunc_divide",
+    "var",
+    "vector_norm",
 ]
 
-from xla_ops import _jagged  # noqa: E402
-from xla_ops._jagged import *  # noqa: E402, F403
+from xla_ops import _jagged
+from xla_ops._jagged import *  # noqa: F403
 
 __all__ += _jagged.__all__

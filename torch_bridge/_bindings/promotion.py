@@ -32,16 +32,24 @@ def promoted(fn: Callable[..., Any], *, inexact: bool = False) -> Callable[..., 
     return binding
 
 
+def widened(fn: Callable[..., Array], *, inexact: bool = False) -> Callable[..., Array]:
+    """`promoted`, but 16-bit floats compute in float32, and numbers are not rounded to them."""
+
+    def binding(*values: Array) -> Array:
+        dtype = result_type(*(v for v in values if not is_scalar(v)), inexact=inexact)
+        rounded = (v if is_scalar(v) else v.astype(dtype) for v in values)
+        return fn(*(v.astype(accumulator(dtype)) for v in rounded)).astype(dtype)
+
+    return binding
+
+
 def scaling(fn: Callable[[Array, Array], Array], *, inexact: bool = False) -> Callable[..., Array]:
-    """`promoted` for products and quotients, where a scalar `y` is not rounded to 16 bits."""
+    """`promoted` for products and quotients, where a single `y` is not rounded to 16 bits."""
 
     def binding(x: Array, y: Array) -> Array:
         dtype = result_type(x, y, inexact=inexact)
-        if is_scalar(x) and not y.ndim and not is_scalar(y):
-            x = x.astype(dtype)
-        wide = accumulator(dtype)
-        x, y = (v if v.size == 1 and v is y else v.astype(dtype) for v in (x, y))
-        return fn(x.astype(wide), y.astype(wide)).astype(dtype)
+        working = accumulator(dtype) if y.size == 1 else dtype
+        return fn(x.astype(dtype).astype(working), y.astype(working)).astype(dtype)
 
     return binding
 

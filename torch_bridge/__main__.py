@@ -1,0 +1,50 @@
+"""The command line: `python -m torch_bridge doctor`, `ops` and `run`."""
+
+import argparse
+import runpy
+import sys
+from pathlib import Path
+
+from torch_bridge import enable
+from torch_bridge._doctor import doctor
+from torch_bridge._op_table import op_table
+from torch_bridge._switch import select_fixes
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m torch_bridge")
+    commands = parser.add_subparsers(dest="command", required=True)
+    check = commands.add_parser("doctor", help="check every fix on this machine's XLA device")
+    check.add_argument("names", nargs="*", metavar="FIX", help="check only these")
+    check.add_argument("--all-dtypes", action="store_true", help="every dtype, not the usual four")
+    commands.add_parser("ops", help="list the fixes")
+    run = commands.add_parser("run", help="run a script with the fixes on")
+    run.add_argument("script", type=Path)
+    run.add_argument("args", nargs=argparse.REMAINDER)
+    options = parser.parse_args()
+
+    if options.command == "ops":
+        print(op_table())
+        return 0
+    if options.command == "run" and not options.script.is_file():
+        parser.error(f"there is no script at {options.script}")
+    try:
+        select_fixes(getattr(options, "names", None), None)
+    except (ImportError, ValueError) as error:
+        parser.error(str(error))
+    if options.command == "doctor":
+        return 0 if doctor(options.names, options.all_dtypes) else 1
+    _run(options.script, options.args)
+    return 0
+
+
+def _run(script: Path, args: list[str]) -> None:
+    """Run `script` as `python` would. Its `SystemExit` passes through."""
+    enable()
+    sys.argv = [str(script), *args]
+    sys.path[0] = str(script.resolve().parent)
+    runpy.run_path(str(script), run_name="__main__")
+
+
+if __name__ == "__main__":
+    sys.exit(main())

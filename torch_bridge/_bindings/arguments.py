@@ -1,0 +1,53 @@
+"""Reading aten's arguments, and the conditions that bindings share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import torch
+from jax import Array
+
+from torch_bridge._registry import HALVES
+
+Dims = tuple[int, ...] | None
+Sizes = tuple[int, ...]
+DType = np.dtype | None
+
+
+def axes(dim: Dims) -> Dims:
+    """To aten, an empty list of dimensions means all of them."""
+    return dim or None
+
+
+def cast(x: Array, dtype: DType) -> Array:
+    return x if dtype is None else x.astype(dtype)
+
+
+def backward_of(fn: Callable[..., Array]) -> Callable[..., Array]:
+    """The aten backward op `(grad, x, *options)` of `fn(x, *options)`, from JAX's derivative."""
+
+    def backward(grad: Array, x: Array, *options: Any) -> Array:
+        result, pullback = jax.vjp(lambda x: fn(x, *options), x)
+        return pullback(jnp.broadcast_to(grad, result.shape).astype(result.dtype))[0]
+
+    return backward
+
+
+def is_half(x: torch.Tensor, *_: Any) -> bool:
+    return x.dtype in HALVES
+
+
+def is_float16(x: torch.Tensor, *_: Any) -> bool:
+    return x.dtype == torch.float16
+
+
+def is_real(*values: Any) -> bool:
+    return not any(v.is_complex() for v in values if isinstance(v, torch.Tensor))
+
+
+def is_mixed(*operands: Any) -> bool:
+    """Whether the operands are anything but XLA tensors of one dtype."""
+    on_device = all(isinstance(x, torch.Tensor) and x.is_xla for x in operands)
+    return not on_device or len({x.dtype for x in operands}) > 1

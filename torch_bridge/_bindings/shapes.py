@@ -1,0 +1,110 @@
+"""Ops that only move elements, and misread an argument."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from jax import Array, lax
+
+from torch_bridge._edges import with_gradient
+from torch_bridge._kernel import Kernel
+from torch_bridge._registry import NUMBERS, REALS, Fix
+
+diagonal = Fix(
+    "diagonal",
+    "takes the wrong side of the diagonal when `dim1` comes after `dim2`",
+    REALS,
+    lambda x: (x.diagonal(1, 1, 0), x.diagonal_scatter(x[2, :3], 1, 1, 0)),
+)
+
+
+def _is_transposed(x: torch.Tensor, *rest: Any) -> bool:
+    return rest[-2] % x.ndim > rest[-1] % x.ndim
+
+
+@diagonal.compose("diagonal", "diagonal_copy", "diagonal_scatter", when=_is_transposed)
+def _diagonal(stock: Kernel, *values: Any) -> torch.Tensor:
+    *tensors, offset, dim1, dim2 = values
+    return stock(*tensors, -offset, dim2, dim1)
+
+
+pixel_shuffle = Fix(
+    "pixel_shuffle",
+    "reuses the result shape of an earlier call with another factor",
+    REALS,
+    lambda x: [F.pixel_shuffle(x.reshape(1, 4, 2, 3), factor) for factor in (2, 1)],
+)
+
+
+@pixel_shuffle.lower()
+def _pixel_shuffle(x: Array, factor: int) -> Array:
+    *batch, channels, height, width = x.shape
+    channels //= factor**2
+    blocks = x.reshape(*batch, channels, factor, factor, height, width)
+    order = (*range(len(batch) + 1), -2, -4, -1, -3)
+    return blocks.transpose(order).reshape(*batch, channels, height * factor, width * factor)
+
+
+pad = Fix(
+    "pad",
+    "`reflect` and `replicate` fail on negative padding",
+    NUMBERS,
+    with_gradient(lambda x: F.pad(F.pad(x, (-1, 2), "reflect"), (2, -1), "replicate")),
+)
+
+
+def _crops(*values: Any) -> bool:
+    return min(values[-1]) < 0
+
+
+def _pad(stock: Kernel, x: torch.Tensor, padding: list[int]) -> torch.Tensor:
+    padded = stock(x, [max(side, 0) for side in padding])
+    return torch.constant_pad_nd(padded, [min(side, 0) for side in padding])
+
+
+def _pad_backward(
+    stock: Kernel, grad: torch.Tensor, x: torch.Tensor, padding: list[int]
+) -> torch.Tensor:
+    uncropped = torch.constant_pad_nd(grad, [max(-side, 0) for side in padding])
+    return stock(uncropped, x, [max(side, 0) for side in padding])
+
+
+for _op in (f"{kind}_pad{rank}d" for kind in ("reflection", "replication") for rank in (1, 2, 3)):
+    pad.compose(_op, when=_crops)(_pad)
+    pad.compose(f"{_op}_backward", when=_crops)(_pad_backward)
+
+repeat = Fix("repeat", "fails on a count of 0, and so does `tile`", REALS, lambda x: x.repeat(0, 2))
+
+
+@repeat.compose(when=lambda x, counts: 0 in counts)
+def _repeat(stock: Kernel, x: torch.Tensor, counts: list[int]) -> torch.Tensor:
+    shape = (1,) * (len(counts) - x.ndim) + x.shape
+    return x.new_empty([size * count for size, count in zip(shape, counts, strict=True)])
+
+
+gather = Fix(
+    "gather",
+    "fails on an empty or 0-d index of another rank",
+    REALS,
+    lambda x: x[0].gather(0, torch.tensor(1).to(x.device)),
+)
+
+
+@gather.compose(when=lambda x, dim, index, sparse: x.ndim != index.ndim)
+def _gather(
+    stock: Kernel, x: torch.Tensor, dim: int, index: torch.Tensor, sparse: bool
+) -> torch.Tensor:
+    if not index.numel():
+        return x.new_empty(index.shape)
+    line, places = (torch.view_copy(tensor, [-1]) for tensor in (x, index))
+    return torch.view_copy(stock(line, 0, places, sparse), index.shape)
+
+
+Fix(
+    "view_as_complex",
+    "drops the imaginary part of float64",
+    (torch.float32, torch.float64),
+    lambda x: torch.view_as_complex(x[2].reshape(3, 2)),
+).lower("view_as_complex_copy", when=lambda x: x.dtype == torch.float64)(
+    lambda x: lax.complex(x[..., 0], x[..., 1])
+)

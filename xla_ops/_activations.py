@@ -1,0 +1,169 @@
+"""Activations. NaN passes through each, and the derivatives at the bounds are torch's."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from xla_ops._derivatives import with_derivative_of
+from xla_ops._promotion import widen
+
+SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
+
+def relu(x: ArrayLike) -> Array:
+    """`max(x, 0)`. The derivative is 0 at 0, and 1 at NaN.
+
+    >>> relu(jnp.array([-1.0, jnp.nan, jnp.inf])).tolist()
+    [0.0, nan, inf]
+    """
+    x = jnp.asarray(x)
+    return jnp.where(x <= 0, jnp.zeros_like(x), x)
+
+
+def threshold(x: ArrayLike, threshold: ArrayLike, value: ArrayLike) -> Array:
+    """`value` where `x <= threshold`, and `x` elsewhere.
+
+    >>> threshold(jnp.array([1.0, 2.0, jnp.nan]), 1.0, -5.0).tolist()
+    [-5.0, 2.0, nan]
+    """
+    (x,), dtype = widen(x)
+    return jnp.where(x <= _like(x, threshold), _like(x, value), x).astype(dtype)
+
+
+def hardtanh(x: ArrayLike, min_val: ArrayLike = -1, max_val: ArrayLike = 1) -> Array:
+    """`x` held within the bounds. Unlike `clamp`, it has a derivative of 0 on them.
+
+    >>> hardtanh(jnp.array([-jnp.inf, 7.0, jnp.nan]), 0, 6).tolist()
+    [0.0, 6.0, nan]
+    """
+    (x,), dtype = widen(x)
+    low, high = _like(x, min_val), _like(x, max_val)
+    raised = jnp.where(x <= low, low, x)
+    return jnp.where(raised >= high, high, raised).astype(dtype)
+
+
+def leaky_relu(x: ArrayLike, negative_slope: ArrayLike = 0.01) -> Array:
+    """`x` where it is positive, and `x * negative_slope` elsewhere.
+
+    >>> leaky_relu(jnp.array([-4.0, 2.0]), 0.25).tolist()
+    [-1.0, 2.0]
+    """
+    (x,), dtype = widen(x, inexact=True)
+    return jnp.where(x > 0, x, x * _like(x, negative_slope)).astype(dtype)
+
+
+def hardsigmoid(x: ArrayLike) -> Array:
+    """`hardtanh(x + 3, 0, 6) / 6`. The derivative is 0 at ±3 and at NaN.
+
+    >>> hardsigmoid(jnp.array([-jnp.inf, 0.0, 3.0])).tolist()
+    [0.0, 0.5, 1.0]
+    """
+    (x,), dtype = widen(x, inexact=True)
+    slope = jnp.where((x > -3) & (x < 3), x, 0) / 6
+    return with_derivative_of(slope, hardtanh(x + 3, 0, 6) / 6).astype(dtype)
+
+
+def hardswish(x: ArrayLike) -> Array:
+    """`x * hardsigmoid(x)`. The derivative is 0 at -3 and 1 at 3.
+
+    >>> hardswish(jnp.array([-3.0, 3.0, jnp.inf])).tolist()
+    [-0.0, 3.0, inf]
+    """
+    (x,), dtype = widen(x, inexact=True)
+    return _hardswish(x).astype(dtype)
+
+
+def elu(
+    x: ArrayLike, alpha: ArrayLike = 1.0, *, scale: ArrayLike = 1.0, input_scale: ArrayLike = 1.0
+) -> Array:
+    """`scale * x` where `x` is positive, and else `scale * alpha * expm1(input_scale * x)`.
+
+    >>> round(float(jax.grad(elu)(-6.0)), 4)
+    0.0025
+    """
+    (x,), dtype = widen(x, inexact=True)
+    alpha, scale, input_scale = (_like(x, scalar) for scalar in (alpha, scale, input_scale))
+    # The branch that is not taken must stay finite, or its derivative would leak NaN.
+    exponent = jnp.where(x <= 0, x, 0) * input_scale
+    decay = with_derivative_of(jnp.exp(exponent), jnp.expm1(x * input_scale))
+    return jnp.where(x <= 0, decay * (alpha * scale), x * scale).astype(dtype)
+
+
+def celu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
+    """`elu` with a continuous derivative: `alpha * expm1(x / alpha)` below 0.
+
+    >>> celu(jnp.array([-jnp.inf, 1.0]), 2.0).tolist()
+    [-2.0, 1.0]
+    """
+    return elu(x, alpha, input_scale=1 / alpha)
+
+
+def selu(x: ArrayLike) -> Array:
+    """`elu` with the self-normalising constants.
+
+    >>> round(float(selu(-jnp.inf)), 4)
+    -1.7581
+    """
+    return elu(x, SELU_ALPHA, scale=SELU_SCALE)
+
+
+def softshrink(x: ArrayLike, lambd: ArrayLike = 0.5) -> Array:
+    """`x` moved towards 0 by `lambd`, and no further.
+
+    >>> softshrink(jnp.array([2.0, 0.25, jnp.nan])).tolist()
+    [1.5, 0.0, nan]
+    """
+    (x,), dtype = widen(x, inexact=True)
+    lambd = _like(x, lambd)
+    shrunk = jnp.where(x > 0, x - lambd, x + lambd)
+    return jnp.where(jnp.abs(x) <= lambd, 0, shrunk).astype(dtype)
+
+
+def log_sigmoid(x: ArrayLike) -> Array:
+    """`log(1 / (1 + exp(-x)))`, right at both infinities.
+
+    >>> log_sigmoid(jnp.array([-jnp.inf, jnp.inf])).tolist()
+    [-inf, 0.0]
+    """
+    (x,), dtype = widen(x, inexact=True)
+    return _log_sigmoid(x).astype(dtype)
+
+
+def gelu(x: ArrayLike, *, approximate: bool = False) -> Array:
+    """`x` times the normal distribution function at `x`, or its tanh approximation.
+
+    >>> gelu(jnp.array([-1e30, -jnp.inf])).tolist()
+    [-0.0, nan]
+    """
+    (x,), dtype = widen(x, inexact=True)
+    if approximate:
+        sigmoid = jnp.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))
+    else:
+        # XLA's erf levels off just short of -1, which a large `x` would magnify.
+        sigmoid = jnp.where(x < -9, -1, lax.erf(x * math.sqrt(0.5)))
+    return (0.5 * x * (1 + sigmoid)).astype(dtype)
+
+
+def _like(x: Array, scalar: ArrayLike) -> Array:
+    return jnp.asarray(scalar, x.dtype)
+
+
+@jax.custom_jvp
+def _hardswish(x: Array) -> Array:
+    return x * hardtanh(x + 3, 0, 6) / 6
+
+
+_hardswish.defjvps(
+    lambda dx, _, x: jnp.where(x <= -3, 0, dx * jnp.where(x < 3, x / 3 + 0.5, 1)),
+)
+
+
+@jax.custom_jvp
+def _log_sigmoid(x: Array) -> Array:
+    return jnp.where(x < 0, x, 0) - jnp.log1p(jnp.exp(-jnp.abs(x)))
+
+
+_log_sigmoid.defjvps(lambda dx, _, x: dx / (1 + jnp.exp(x)))

@@ -1,0 +1,86 @@
+"""Losses."""
+
+from typing import Literal
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from xla_ops._axes import positions
+from xla_ops._promotion import is_exact, widen
+
+Reduction = Literal["none", "mean", "sum"]
+
+
+def nll_loss(
+    log_probs: ArrayLike,
+    target: ArrayLike,
+    weight: ArrayLike | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: Reduction = "mean",
+) -> Array:
+    """The negated, weighted `log_probs` of the `target` classes, which lie along axis 1.
+
+    Only the targets' own elements are read, so NaN and -inf elsewhere change nothing. A target
+    that is out of range counts as a loss of 0.
+
+    >>> float(nll_loss(jnp.array([[jnp.nan, -0.5], [-jnp.inf, -1.0]]), jnp.array([1, -100])))
+    0.5
+    """
+    return weighted_nll_loss(log_probs, target, weight, ignore_index, reduction)[0]
+
+
+def smooth_l1_loss(
+    x: ArrayLike, target: ArrayLike, *, beta: ArrayLike = 1.0, reduction: Reduction = "mean"
+) -> Array:
+    """Half the squared error over `beta` where the error is below `beta`, and linear beyond.
+
+    >>> float(smooth_l1_loss(jnp.array([6e4, 6e4], jnp.float16), 0.0))
+    60000.0
+    """
+    (x, target), dtype = widen(x, target, inexact=True)
+    beta, error = jnp.asarray(beta, x.dtype), x - target
+    linear = jnp.abs(error) >= beta
+    inner = jnp.where(linear, 0, error)
+    losses = jnp.where(
+        linear, error * jnp.sign(error) - beta / 2, inner * inner / jnp.where(linear, 1, 2 * beta)
+    )
+    return _reduce(losses, reduction, float(losses.size)).astype(dtype)
+
+
+def weighted_nll_loss(
+    log_probs: ArrayLike,
+    target: ArrayLike,
+    weight: ArrayLike | None,
+    ignore_index: int,
+    reduction: Reduction,
+) -> tuple[Array, Array]:
+    """`nll_loss`, and the total weight of the targets that count."""
+    (x,), dtype = widen(log_probs, inexact=True)
+    target, axis = jnp.asarray(target), min(x.ndim - 1, 1)
+    if not is_exact(target.dtype):
+        raise TypeError(f"nll_loss takes class numbers as its target, got {target.dtype}")
+    if x.ndim == 1 and target.shape == (1,):
+        target = target[0]
+    if not x.ndim or target.shape != x.shape[:axis] + x.shape[axis + 1 :]:
+        raise ValueError(
+            f"nll_loss got log_probs of shape {x.shape} but a target of {target.shape}"
+        )
+    target = target.astype(int)
+    counts = target != ignore_index
+    classes = jnp.clip(target, -1, x.shape[axis]).astype(jnp.int32)
+    # A select and a sum, because a TPU gathers slowly and this needs no all-gather when sharded.
+    picked = jnp.where(positions(x, axis) == jnp.expand_dims(classes, axis), x, 0).sum(axis)
+    scale = 1 if weight is None else jnp.asarray(weight, x.dtype).at[classes].get(mode="clip")
+    scale = jnp.where(counts, scale, jnp.zeros((), x.dtype))
+    loss = _reduce(jnp.where(counts, -picked * scale, 0), reduction, scale.sum())
+    return loss.astype(dtype), scale.sum().astype(dtype)
+
+
+def _reduce(losses: Array, reduction: Reduction, count: ArrayLike) -> Array:
+    if reduction not in ("none", "mean", "sum"):
+        raise ValueError(f"reduction must be 'none', 'mean' or 'sum', got {reduction!r}")
+    if reduction == "none":
+        return losses
+    return losses.sum() / count if reduction == "mean" else losses.sum()

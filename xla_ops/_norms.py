@@ -1,0 +1,106 @@
+"""Vector norms and distances."""
+
+import math
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from xla_ops._axes import Axes, reduced_axes
+from xla_ops._derivatives import with_derivative_of
+from xla_ops._extremes import amax, amin
+from xla_ops._promotion import is_complex, widen
+from xla_ops._reductions import root
+
+
+def vector_norm(
+    x: ArrayLike, ord: float = 2, axis: Axes = None, *, keepdims: bool = False
+) -> Array:
+    """`sum(abs(x) ** ord) ** (1 / ord)` over `axis`, or over everything, in at least float32.
+
+    Order 0 counts the elements that are not zero, and ±inf gives the largest or least magnitude.
+
+    >>> x = jnp.array([300.0, -400.0], jnp.float16)
+    >>> float(vector_norm(x)), float(vector_norm(x, jnp.inf))
+    (500.0, 400.0)
+    """
+    (x,), dtype = widen(x, inexact=True)
+    axes = reduced_axes(x, axis)
+    size = jnp.abs(x)
+    if not is_complex(dtype):
+        size = with_derivative_of(x * jnp.sign(x), size)
+    if ord == 0:
+        norm = (x != 0).sum(axes, size.dtype, keepdims=keepdims)
+    elif ord == 1 or ((not axes or not x.size) and ord > 0):
+        norm = size.sum(axes, keepdims=keepdims)
+    elif math.isinf(ord):
+        norm = (amax if ord > 0 else amin)(size, axes, keepdims=keepdims)
+    elif ord == 2:
+        norm = root((size * size).sum(axes, keepdims=keepdims))
+    else:
+        norm = _power(_power(size, ord).sum(axes, keepdims=keepdims), 1 / ord)
+    return norm.astype(jnp.finfo(dtype).dtype)
+
+
+def cdist(x: ArrayLike, y: ArrayLike, p: float = 2) -> Array:
+    """The `p`-norm distance from each row of `x` to each row of `y`. Leading axes broadcast.
+
+    As on the CPU, `p=inf` passes over NaN.
+
+    >>> cdist(jnp.zeros((1, 2)), jnp.array([[3.0, 4.0], [0.0, 1.0]])).tolist()
+    [[5.0, 1.0]]
+    """
+    (x, y), dtype = widen(x, y, inexact=True)
+    if min(x.ndim, y.ndim) < 2 or x.shape[-1] != y.shape[-1] or p < 0:
+        raise ValueError(
+            f"cdist needs matrices of equal width and p >= 0, got {x.shape}, {y.shape} and p={p}"
+        )
+    gaps = x[..., :, None, :] - y[..., None, :, :]
+    if p == 0:
+        return jnp.where(jnp.isnan(gaps), gaps, gaps != 0).sum(-1).astype(dtype)
+    if math.isinf(p):
+        gaps = jnp.where(jnp.isnan(gaps), 0, gaps)
+    return vector_norm(gaps, p, -1).astype(dtype)
+
+
+def pdist(x: ArrayLike, p: float = 2) -> Array:
+    """The `p`-norm distance of each pair of rows: the upper triangle of `cdist(x, x)`, flattened.
+
+    >>> pdist(jnp.array([[0.0, 0.0], [3.0, 4.0], [0.0, 1.0]]), 0).tolist()
+    [2.0, 1.0, 2.0]
+    """
+    x = jnp.asarray(x)
+    if x.ndim != 2:
+        raise ValueError(f"pdist needs a matrix, got shape {x.shape}")
+    distances = cdist(x, x, p)
+    count = len(x) * (len(x) - 1) // 2
+    return jnp.zeros(count, distances.dtype).at[pair_numbers(len(x))].set(distances, mode="drop")
+
+
+def pair_numbers(rows: int) -> Array:
+    """Where the pair (i, j) stands in the result of `pdist`; beyond its end unless i < j."""
+    i, j = jnp.indices((rows, rows), sparse=True, dtype=int)
+    return jnp.where(i < j, i * (2 * rows - i - 3) // 2 + j - 1, rows * rows)
+
+
+def _power(x: Array, exponent: float) -> Array:
+    """`x ** exponent`, with a derivative of 0 at 0."""
+    return jnp.where(x == 0, 0 if exponent > 0 else jnp.inf, jnp.where(x == 0, 1, x) ** exponent)
+
+
+def cdist_backward(grad: Array, x: Array, y: Array, p: float, distances: Array) -> Array:
+    """The gradient of `cdist` for `x`, from the saved distances. It is 0 where they are."""
+    gaps = x[..., :, None, :] - y[..., None, :, :]
+    grad, distances = grad[..., None], distances[..., None]
+    sign = (gaps > 0).astype(x.dtype) - (gaps < 0).astype(x.dtype)
+    if p == 0:
+        terms = jnp.zeros_like(gaps)
+    elif p == 1:
+        terms = grad * sign
+    elif math.isinf(p):
+        terms = grad * sign * jnp.where(jnp.abs(jnp.abs(gaps) - distances) <= 0, 1, 0)
+    else:
+        slope = gaps if p == 2 else sign * jnp.abs(gaps) ** (p - 1)
+        flat = (distances == 0) | ((gaps == 0) & (p < 1))
+        terms = jnp.where(flat, 0, grad * slope / distances ** (p - 1))
+    return terms.sum(-2)

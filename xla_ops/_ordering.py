@@ -1,0 +1,161 @@
+"""Sorting and searching. NaN is the largest value, -0.0 equals 0.0, and ties keep their order."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from xla_ops._arithmetic import signbit
+from xla_ops._axes import along, positions, reduced_axes, reduced_shape, require_elements
+from xla_ops._derivatives import taken_from
+from xla_ops._dtypes import min_identity
+from xla_ops._extremes import Selection
+from xla_ops._keys import from_key, has_key, to_key
+from xla_ops._predicates import isnan
+from xla_ops._promotion import is_complex, is_floating, promote, widest_int
+
+# Up to this many candidates, comparing with each is cheaper than sorting them.
+_FEW = 32
+
+
+def sort(x: ArrayLike, axis: int = -1, *, descending: bool = False) -> Selection:
+    """A stable sort of `x`, with the indices that it came from.
+
+    >>> sort(jnp.array([-jnp.nan, 0.0, -0.0, -1.0])).indices.tolist()
+    [3, 1, 2, 0]
+    """
+    shape = jnp.shape(x)
+    x, axis = along(x, axis)
+    if is_complex(x.dtype):
+        raise TypeError(f"sort takes real input, got {x.dtype}")
+    values, indices = _sorted(lax.stop_gradient(x), axis, descending)
+    values = taken_from(x, indices, axis, values)
+    return Selection(values.reshape(shape), indices.astype(widest_int()).reshape(shape))
+
+
+def topk(x: ArrayLike, k: int, axis: int = -1, *, largest: bool = True) -> Selection:
+    """The `k` largest or smallest elements along `axis`, in order.
+
+    >>> topk(jnp.array([1.0, jnp.inf, -jnp.nan]), 2).indices.tolist()
+    [2, 1]
+    """
+    line, axis = along(x, axis)
+    if not 0 <= k <= line.shape[axis]:
+        raise ValueError(f"topk needs k from 0 to {line.shape[axis]}, got {k}")
+    ranked = sort(x, axis, descending=largest)
+    if not jnp.ndim(x):
+        return ranked
+    return Selection(*(lax.slice_in_dim(part, 0, k, axis=axis) for part in ranked))
+
+
+def kthvalue(x: ArrayLike, k: int, axis: int = -1, *, keepdims: bool = False) -> Selection:
+    """The `k`-th smallest element along `axis`, counting from 1.
+
+    >>> float(kthvalue(jnp.array([-jnp.nan, 5.0, 2.0]), 2).values)
+    5.0
+    """
+    x = jnp.asarray(x)
+    line, axis = along(x, axis)
+    if not 1 <= k <= line.shape[axis]:
+        raise ValueError(f"kthvalue needs k from 1 to {line.shape[axis]}, got {k}")
+    shape = reduced_shape(x, [axis], keepdims)
+    return Selection(*(lax.index_in_dim(p, k - 1, axis).reshape(shape) for p in sort(line, axis)))
+
+
+def median(x: ArrayLike, axis: int = -1, *, keepdims: bool = False) -> Selection:
+    """The middle element along `axis`, the lower of two, or the first NaN if there is one.
+
+    >>> median(jnp.array([[4.0, 1.0], [1.0, jnp.nan]])).values.tolist()
+    [1.0, nan]
+    """
+    return _middle("median", jnp.asarray(x), axis, keepdims, skip_nan=False)
+
+
+def nanmedian(x: ArrayLike, axis: int = -1, *, keepdims: bool = False) -> Selection:
+    """`median` of the elements that are not NaN, or NaN if all are.
+
+    >>> float(nanmedian(jnp.array([3.0, jnp.nan, 1.0, 2.0])).values)
+    2.0
+    """
+    return _middle("nanmedian", jnp.asarray(x), axis, keepdims, skip_nan=True)
+
+
+def searchsorted(boundaries: ArrayLike, x: ArrayLike, *, right: bool = False) -> Array:
+    """Where `x` would go in the last axis of `boundaries`: before its equals, or after them.
+
+    `boundaries` has one axis, or the leading axes of `x`. NaN goes last.
+
+    >>> searchsorted(jnp.array([1.0, 2.0, 2.0]), jnp.array([2.0, jnp.nan]), right=True).tolist()
+    [3, 3]
+    """
+    boundaries, x = promote(boundaries, x)
+    if boundaries.ndim != 1 and (not boundaries.ndim or boundaries.shape[:-1] != x.shape[:-1]):
+        raise ValueError(
+            "searchsorted needs boundaries with one axis or with the leading axes of x, "
+            f"got shapes {boundaries.shape} and {x.shape}"
+        )
+    length = boundaries.shape[-1]
+
+    def halve(_: Array, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
+        start, end = bounds
+        middle = start + ((end - start) >> 1)
+        if boundaries.ndim == 1:
+            pivot = boundaries.at[middle].get(mode="clip")
+        else:
+            pivot = jnp.take_along_axis(boundaries, middle, -1, mode="clip")
+        stay = (pivot > x if right else pivot >= x) | (start == end)
+        return jnp.where(stay, start, middle + 1), jnp.where(stay, middle, end)
+
+    start = jnp.zeros_like(x, np.int32)
+    if length and x.size:
+        start, _ = lax.fori_loop(0, length.bit_length(), halve, (start, start + length))
+    return start.astype(widest_int())
+
+
+def isin(x: ArrayLike, candidates: ArrayLike) -> Array:
+    """Where `x` equals one of `candidates`. NaN never does.
+
+    >>> isin(jnp.array([2.0, jnp.nan]), jnp.array([jnp.nan, 2.0])).tolist()
+    [True, False]
+    """
+    x, candidates = promote(x, candidates)
+    candidates = candidates.ravel()
+    if candidates.size <= _FEW:
+        return (x[..., None] == candidates).any(-1)
+    ranked = sort(candidates).values
+    found = searchsorted(jnp.where(isnan(ranked), min_identity(x.dtype), ranked), x)
+    return ranked.at[found].get(mode="clip") == x
+
+
+def _sorted(x: Array, axis: int, descending: bool) -> tuple[Array, Array]:
+    indices = positions(x, axis)
+    if has_key(x):
+        # The key drops the sign of zero and NaN. It rides in the index, to spare a third operand.
+        tagged = indices.astype(np.uint32) << 1 | signbit(x)
+        key = -to_key(x) if descending else to_key(x)
+        key, tagged = lax.sort((key, tagged), axis, num_keys=1)
+        magnitude = from_key(jnp.abs(key), np.dtype(np.float32))
+        return jnp.where(tagged & 1, -magnitude, magnitude).astype(x.dtype), tagged >> 1
+    if not descending:
+        values, indices = lax.sort((x, indices), axis, num_keys=1)
+    elif is_floating(x.dtype):
+        _, values, indices = lax.sort((~isnan(x), -x, indices), axis, num_keys=2)
+        values = -values
+    else:
+        values, indices = lax.sort((~x, indices), axis, num_keys=1)
+        values = ~values
+    return values, indices
+
+
+def _middle(name: str, x: Array, axis: int, keepdims: bool, *, skip_nan: bool) -> Selection:
+    axes = reduced_axes(x, axis)
+    require_elements(name, x, axes)
+    line, axis = along(x, axis)
+    length = line.shape[axis]
+    numbers = (~isnan(line)).sum(axis, keepdims=True, dtype=np.int32)
+    if skip_nan:
+        rank = (jnp.where(numbers > 0, numbers, length) - 1) >> 1
+    else:
+        rank = jnp.where(numbers < length, numbers, (length - 1) // 2)
+    picked = (jnp.take_along_axis(part, rank, axis, mode="clip") for part in sort(line, axis))
+    return Selection(*(part.reshape(reduced_shape(x, axes, keepdims)) for part in picked))

@@ -1,0 +1,175 @@
+"""Sums and what is built on them. 16-bit floats add up in float32, and integers in int64."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike, DTypeLike
+
+from xla_ops._axes import Axes, reduced_axes, reduced_shape
+from xla_ops._predicates import isfinite, isnan
+from xla_ops._promotion import is_complex, widen, widen_for_total, widest_int
+
+
+def sum(
+    x: ArrayLike, axis: Axes = None, *, keepdims: bool = False, dtype: DTypeLike | None = None
+) -> Array:
+    """The sum over `axis`, or over everything, of `x` cast to `dtype`.
+
+    >>> float(sum(jnp.array([6e4, 6e4, -6e4], jnp.float16)))
+    60000.0
+    """
+    x, dtype = widen_for_total(x, dtype)
+    return x.sum(reduced_axes(x, axis), x.dtype, keepdims=keepdims).astype(dtype)
+
+
+def nansum(
+    x: ArrayLike, axis: Axes = None, *, keepdims: bool = False, dtype: DTypeLike | None = None
+) -> Array:
+    """`sum` with NaN counted as 0.
+
+    >>> float(nansum(jnp.array([1.0, jnp.nan, 2.0])))
+    3.0
+    """
+    x = jnp.asarray(x)
+    return sum(jnp.where(isnan(x), jnp.zeros_like(x), x), axis, keepdims=keepdims, dtype=dtype)
+
+
+def mean(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """The mean over `axis`, or over everything. That of no elements is NaN.
+
+    >>> float(mean(jnp.array([6e4, 6e4], jnp.float16)))
+    60000.0
+    """
+    (x,), dtype = widen(x, inexact=True)
+    axes = reduced_axes(x, axis)
+    return (x.sum(axes, keepdims=keepdims) / _count(x, axes)).astype(dtype)
+
+
+def nanmean(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """The mean of the elements that are not NaN, or NaN if all are.
+
+    >>> float(nanmean(jnp.array([1.0, jnp.nan, 2.0])))
+    1.5
+    """
+    (x,), dtype = widen(x, inexact=True)
+    count = sum(~isnan(x), axis, keepdims=keepdims).astype(x.dtype)
+    return (nansum(x, axis, keepdims=keepdims) / count).astype(dtype)
+
+
+def prod(
+    x: ArrayLike, axis: Axes = None, *, keepdims: bool = False, dtype: DTypeLike | None = None
+) -> Array:
+    """The product over `axis`, or over everything, of `x` cast to `dtype`.
+
+    >>> int(prod(jnp.array([100, -100, 3], jnp.int8)))
+    -30000
+    """
+    x, dtype = widen_for_total(x, dtype)
+    return x.prod(reduced_axes(x, axis), x.dtype, keepdims=keepdims).astype(dtype)
+
+
+def count_nonzero(x: ArrayLike, axis: Axes = None) -> Array:
+    """How many elements are not zero. NaN is not.
+
+    >>> int(count_nonzero(jnp.array([0.0, -0.0, jnp.nan, 2.0])))
+    2
+    """
+    return sum(jnp.asarray(x) != 0, axis, dtype=widest_int())
+
+
+def var(
+    x: ArrayLike, axis: Axes = None, *, correction: ArrayLike = 1, keepdims: bool = False
+) -> Array:
+    """The sum of squared deviations over `max(count - correction, 0)`, in two passes.
+
+    >>> float(var(jnp.array([200.0, -100.0], jnp.float16)))
+    44992.0
+    """
+    (x,), dtype = widen(x, inexact=True)
+    return _variance(x, axis, correction, keepdims).astype(jnp.finfo(dtype).dtype)
+
+
+def std(
+    x: ArrayLike, axis: Axes = None, *, correction: ArrayLike = 1, keepdims: bool = False
+) -> Array:
+    """The root of `var`, finite even where the variance is too large for the dtype.
+
+    >>> float(std(jnp.array([600.0, -600.0], jnp.float16), correction=0))
+    600.0
+    """
+    (x,), dtype = widen(x, inexact=True)
+    return root(_variance(x, axis, correction, keepdims)).astype(jnp.finfo(dtype).dtype)
+
+
+def logsumexp(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """`log(sum(exp(x)))`. A row of -inf gives -inf, and one that holds +inf gives +inf.
+
+    >>> logsumexp(jnp.array([[-jnp.inf, -jnp.inf], [jnp.inf, 0.0]]), 1).tolist()
+    [-inf, inf]
+    """
+    (x,), dtype = widen(x, inexact=True)
+    axes = reduced_axes(x, axis)
+    return _logsumexp(x, axes).astype(dtype).reshape(reduced_shape(x, axes, keepdims))
+
+
+def softmax(x: ArrayLike, axis: int = -1) -> Array:
+    """`exp(x)` over its sum along `axis`. A row of -inf gives NaN, as on the CPU.
+
+    >>> softmax(jnp.array([0.0, -jnp.inf, 0.0], jnp.float16)).tolist()
+    [0.5, 0.0, 0.5]
+    """
+    (x,), dtype = widen(x, inexact=True)
+    axes = reduced_axes(x, axis)
+    weights = jnp.exp(x - _peak(x, axes))
+    return (weights / weights.sum(axes, keepdims=True)).astype(dtype)
+
+
+def log_softmax(x: ArrayLike, axis: int = -1) -> Array:
+    """The logarithm of `softmax`.
+
+    >>> log_softmax(jnp.array([5.0, -jnp.inf], jnp.float16)).tolist()
+    [0.0, -inf]
+    """
+    (x,), dtype = widen(x, inexact=True)
+    axes = reduced_axes(x, axis)
+    shifted = x - _peak(x, axes)
+    return (shifted - jnp.log(jnp.exp(shifted).sum(axes, keepdims=True))).astype(dtype)
+
+
+def root(x: Array) -> Array:
+    """The square root, with a derivative of 0 at 0, as torch gives norms and deviations."""
+    return jnp.where(x == 0, 0, jnp.sqrt(jnp.where(x == 0, 1, x)))
+
+
+def _count(x: Array, axes: tuple[int, ...]) -> float:
+    return float(math.prod(x.shape[axis] for axis in axes))
+
+
+def _variance(x: Array, axis: Axes, correction: ArrayLike, keepdims: bool) -> Array:
+    axes = reduced_axes(x, axis)
+    deviation = x - mean(x, axes, keepdims=True)
+    squares = (deviation * deviation.conj()).real if is_complex(x.dtype) else deviation * deviation
+    freedom = _count(x, axes) - jnp.asarray(correction, squares.dtype)
+    return squares.sum(axes, keepdims=keepdims) / jnp.where(freedom < 0, 0, freedom)
+
+
+def _peak(x: Array, axes: tuple[int, ...]) -> Array:
+    # This maximum may drop a NaN: it comes back through the sum.
+    return lax.stop_gradient(x.real).max(axes, keepdims=True, initial=-jnp.inf)
+
+
+def _shifted_logsumexp(x: Array, axes: tuple[int, ...]) -> Array:
+    peak = _peak(x, axes)
+    shift = jnp.where(isfinite(peak), peak, 0)
+    return jnp.log(jnp.exp(x - shift).sum(axes, keepdims=True)) + shift
+
+
+_logsumexp = jax.custom_jvp(_shifted_logsumexp, nondiff_argnums=(1,))
+
+
+@_logsumexp.defjvp
+def _(axes: tuple[int, ...], primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    result = _logsumexp(primals[0], axes)
+    return result, (tangents[0] * jnp.exp(primals[0] - result)).sum(axes, keepdims=True)

@@ -1,0 +1,115 @@
+"""Reducing elements into the slots that their indices name. An index out of range is dropped."""
+
+from typing import Any, Literal, get_args
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from xla_ops._arithmetic import floor_divide
+from xla_ops._axes import along
+from xla_ops._dtypes import max_identity, min_identity
+from xla_ops._keys import keeping_nan
+from xla_ops._promotion import is_exact, promote, widen
+
+Reduce = Literal["sum", "prod", "mean", "amax", "amin"]
+
+
+def scatter_reduce(
+    x: ArrayLike,
+    axis: int,
+    index: ArrayLike,
+    source: ArrayLike,
+    reduce: Reduce,
+    *,
+    include_self: bool = True,
+) -> Array:
+    """Reduce each element of `source` into `x`, at its own place but for `index` along `axis`.
+
+    Without `include_self`, a slot that receives anything starts from the true identity. NaN wins
+    "amax" and "amin", and an integer "mean" is floored. JAX has no derivative for "prod".
+
+    >>> source = jnp.array([jnp.nan, 2.0, -jnp.inf])
+    >>> scatter_reduce(jnp.zeros(3), 0, jnp.array([0, 0, 1]), source, "amax", include_self=False)
+    Array([ nan, -inf,   0.], dtype=float32)
+    """
+    shape = jnp.shape(x)
+    x, axis = along(x, axis)
+    index, source = _indices("scatter_reduce", index), jnp.atleast_1d(source)
+    if not index.size:
+        return x.reshape(shape)
+    if not x.ndim == index.ndim == source.ndim or np.greater(index.shape, source.shape).any():
+        raise ValueError(
+            "scatter_reduce needs arrays of one rank, and an index no larger than the source; "
+            f"got x {x.shape}, index {index.shape} and source {source.shape}"
+        )
+    slots = list(jnp.indices(index.shape, index.dtype, sparse=True))
+    slots[axis] = index
+    source = lax.slice(source, (0,) * index.ndim, index.shape)
+    return _reduce_into(x, tuple(slots), source, reduce, include_self).reshape(shape)
+
+
+def index_reduce(
+    x: ArrayLike,
+    axis: int,
+    index: ArrayLike,
+    source: ArrayLike,
+    reduce: Reduce,
+    *,
+    include_self: bool = True,
+) -> Array:
+    """Reduce slice `i` of `source` into slice `index[i]` of `x`, by `scatter_reduce`'s rules.
+
+    >>> index_reduce(jnp.ones(2), 0, jnp.array([1, 1]), jnp.array([2.0, 6.0]), "mean").tolist()
+    [1.0, 3.0]
+    """
+    shape = jnp.shape(x)
+    x, axis = along(x, axis)
+    index, source = _indices("index_reduce", index), jnp.atleast_1d(source)
+    if source.shape != x.shape[:axis] + index.shape + x.shape[axis + 1 :]:
+        raise ValueError(
+            "index_reduce needs one slice of the source for each index; "
+            f"got x {x.shape}, index {index.shape} and source {source.shape} along axis {axis}"
+        )
+    slots = (slice(None),) * axis + (index,)
+    return _reduce_into(x, slots, source, reduce, include_self).reshape(shape)
+
+
+def _indices(name: str, index: ArrayLike) -> Array:
+    index = jnp.atleast_1d(index)
+    if not jnp.issubdtype(index.dtype, jnp.integer) and index.size:
+        raise TypeError(f"{name} takes integer indices, got {index.dtype}")
+    return index.astype(jnp.promote_types(index.dtype, np.int32))
+
+
+def _reduce_into(x: Array, slots: Any, source: Array, reduce: Reduce, include_self: bool) -> Array:
+    if reduce not in get_args(Reduce):
+        raise ValueError(f"reduce must be one of {', '.join(get_args(Reduce))}, got {reduce!r}")
+    (x, source), dtype = widen(*promote(x, source))
+    if dtype == jnp.bool_:
+        reduce = "amin" if reduce in ("prod", "amin") else "amax"
+        x, source = x.astype(np.int8), source.astype(np.int8)
+
+    def scatter(method: str, into: Array, updates: ArrayLike) -> Array:
+        return getattr(into.at[slots], method)(updates, mode="drop", wrap_negative_indices=False)
+
+    if not include_self:
+        identities = {"prod": x.dtype.type(1), "amax": max_identity, "amin": min_identity}
+        identity = identities.get(reduce, x.dtype.type(0))
+        x = scatter("set", x, identity(x.dtype) if callable(identity) else identity)
+    if reduce in ("amax", "amin"):
+        result = keeping_nan(
+            lambda into, updates: scatter(reduce[1:], into, updates),
+            x,
+            source,
+            largest=reduce == "amax",
+        )
+    else:
+        result = scatter("multiply" if reduce == "prod" else "add", x, source)
+    if reduce == "mean":
+        counts = jnp.maximum(scatter("add", jnp.full(x.shape, include_self, np.int32), 1), 1)
+        result = (
+            floor_divide(result, counts) if is_exact(dtype) else result / counts.astype(x.dtype)
+        )
+    return result.astype(dtype)
