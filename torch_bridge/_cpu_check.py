@@ -1,22 +1,28 @@
 """Rejecting what the CPU rejects, by asking the CPU. It is asked once per signature."""
 
 import math
+import numbers
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._ops import OpOverload
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 _SMALL_INPUT, _SMALL_BROADCAST = 2**16, 2**22
 
 
-def check_on_cpu(op: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+def check_on_cpu(op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     """Raise what `op` raises on the CPU for tensors of these shapes and dtypes."""
+    # The dispatcher hands us numbers in place of tensors, but few overloads take them back.
+    pairs = zip(op._schema.arguments, args, strict=False)
+    wrapped = any(str(p.type) == "Tensor" and isinstance(v, numbers.Number) for p, v in pairs)
+    call = op.overloadpacket if wrapped else op
 
     def run(make: Callable[[torch.Tensor], torch.Tensor]) -> Exception | None:
         stand_in_args, stand_in_kwargs = tree_map_only(torch.Tensor, make, (args, kwargs))
         try:
-            op(*stand_in_args, **stand_in_kwargs)
+            call(*stand_in_args, **stand_in_kwargs)
         except Exception as error:
             return error
         return None
