@@ -142,9 +142,9 @@ def gelu(x: ArrayLike, *, approximate: bool = False) -> Array:
     if approximate:
         sigmoid = jnp.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))
     else:
-        # XLA's erf levels off just short of -1, which a large `x` would magnify.
-        sigmoid = jnp.where(x < -9, -1, lax.erf(x * math.sqrt(0.5)))
-    return (0.5 * x * (1 + sigmoid)).astype(dtype)
+        sigmoid = lax.erf(x * math.sqrt(0.5))
+    # XLA's erf and tanh level off just short of -1, which a large `x` would magnify.
+    return (0.5 * x * jnp.where(x < -9, 0, 1 + sigmoid)).astype(dtype)
 
 
 def _like(x: Array, scalar: ArrayLike) -> Array:
@@ -156,9 +156,11 @@ def _hardswish(x: Array) -> Array:
     return x * hardtanh(x + 3, 0, 6) / 6
 
 
-_hardswish.defjvps(
-    lambda dx, _, x: jnp.where(x <= -3, 0, dx * jnp.where(x < 3, x / 3 + 0.5, 1)),
-)
+@_hardswish.defjvp
+def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    (x,), (dx,) = primals, tangents
+    slope = jnp.where((x > -3) & (x < 3), x / 3 + 0.5, 1)
+    return _hardswish(x), jnp.where(x <= -3, 0, dx * slope)
 
 
 @jax.custom_jvp

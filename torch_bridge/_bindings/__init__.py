@@ -5,6 +5,7 @@ from torch_bridge._bindings import (  # noqa: F401
     arithmetic,
     extremes,
     jagged,
+    linalg,
     losses,
     matmul,
     mixed_dtypes,

@@ -1,10 +1,7 @@
 """Reading aten's arguments, and the conditions that bindings share."""
 
-from collections.abc import Callable
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import torch
 from jax import Array
@@ -23,16 +20,6 @@ def axes(dim: Dims) -> Dims:
 
 def cast(x: Array, dtype: DType) -> Array:
     return x if dtype is None else x.astype(dtype)
-
-
-def backward_of(fn: Callable[..., Array]) -> Callable[..., Array]:
-    """The aten backward op `(grad, x, *options)` of `fn(x, *options)`, from JAX's derivative."""
-
-    def backward(grad: Array, x: Array, *options: Any) -> Array:
-        result, pullback = jax.vjp(lambda x: fn(x, *options), x)
-        return pullback(jnp.broadcast_to(grad, result.shape).astype(result.dtype))[0]
-
-    return backward
 
 
 def is_half(x: torch.Tensor, *_: Any) -> bool:

@@ -9,6 +9,7 @@ from jax import Array
 
 import xla_ops
 from torch_bridge._bindings.arguments import Dims, DType, axes, cast, is_half
+from torch_bridge._bindings.gradients import correct_gradients
 from torch_bridge._bindings.promotion import result_type, widened
 from torch_bridge._edges import NAN, with_gradient
 from torch_bridge._kernel import Kernel
@@ -21,20 +22,25 @@ def _sum_in_half(x: torch.Tensor, *options: Any) -> bool:
     return (options[-1] or x.dtype) in HALVES
 
 
+def _in_half_or_over_everything(x: torch.Tensor, dim: list[int] | None, *options: Any) -> bool:
+    return dim == [] or _sum_in_half(x, *options)
+
+
 def _many(x: torch.Tensor) -> torch.Tensor:
     """Large values whose running sum overflows float16, though their total does not."""
     return torch.cat([x[2, :1].expand(256), -x[2, :1].expand(255)])
 
 
-total = Fix("sum", _IN_16_BITS, FLOATS, lambda x: _many(x * 50).sum())
+_SUM_FAULT = f"{_IN_16_BITS}; does not reduce with `dim=[]`"
+total = Fix("sum", _SUM_FAULT, FLOATS, lambda x: (_many(x * 50).sum(), x[3].sum(dim=[])))
 total.lower(when=_sum_in_half)(lambda x, dtype: xla_ops.sum(x, dtype=dtype))
-total.lower("sum.dim_IntList", when=_sum_in_half)(
+total.lower("sum.dim_IntList", when=_in_half_or_over_everything)(
     lambda x, dim, keepdim, dtype: xla_ops.sum(x, axes(dim), keepdims=keepdim, dtype=dtype)
 )
 
-mean = Fix("mean", _IN_16_BITS, FLOATS, lambda x: _many(x).abs().mean())
+mean = Fix("mean", _SUM_FAULT, FLOATS, lambda x: (_many(x).abs().mean(), x[3].mean(dim=[])))
 mean.lower(when=_sum_in_half)(lambda x, dtype: xla_ops.mean(cast(x, dtype)))
-mean.lower("mean.dim", when=_sum_in_half)(
+mean.lower("mean.dim", when=_in_half_or_over_everything)(
     lambda x, dim, keepdim, dtype: xla_ops.mean(cast(x, dtype), axes(dim), keepdims=keepdim)
 )
 
@@ -64,16 +70,12 @@ def _with_cpu_gradient(kernel: Kernel, x: torch.Tensor, *dim: Any, **dtype: Any)
     """With no zero in `x` the CPU's gradient is `result / x`, which is NaN if `x` is not finite."""
     result, x = kernel(x, *dim, **dtype), x.detach()
 
-    def correct(gradients: tuple[torch.Tensor | None], _: Any) -> tuple[torch.Tensor] | None:
-        if (gradient := gradients[0]) is None:
-            return None
+    def correct(gradient: torch.Tensor) -> torch.Tensor:
         zeros = (x == 0).sum()
         gradient = gradient.masked_fill((zeros == 0) & ~x.isfinite(), NAN)
-        return (gradient if dim or torch.is_grad_enabled() else gradient.masked_fill(zeros > 1, 0),)
+        return gradient if dim or torch.is_grad_enabled() else gradient.masked_fill(zeros > 1, 0)
 
-    if result.grad_fn is not None and x.ndim:
-        result.grad_fn.register_hook(correct)
-    return result
+    return correct_gradients(result, correct) if x.ndim else result
 
 
 count = Fix("count_nonzero", "returns the input's dtype", REALS, lambda x: x.count_nonzero(1))

@@ -9,7 +9,8 @@ import torch.nn.functional as F
 from jax import Array
 
 import xla_ops
-from torch_bridge._bindings.arguments import Sizes, backward_of
+from torch_bridge._bindings.arguments import Sizes
+from torch_bridge._bindings.gradients import backward_of
 from torch_bridge._edges import with_gradient
 from torch_bridge._registry import FLOATS, Fix
 

@@ -8,6 +8,9 @@ import torch.nn.functional as F
 from jax import Array
 
 import xla_ops
+from torch_bridge._bindings.gradients import correct_gradients
+from torch_bridge._edges import NAN, with_gradient
+from torch_bridge._kernel import Kernel
 from torch_bridge._registry import FLOATS, NUMBERS, Fix
 from xla_ops._embedding import Bags, Mode, bags_backward, reduce_bags
 
@@ -31,12 +34,37 @@ Fix(
     lambda *args: xla_ops.scatter_reduce(*args[:-1], include_self=args[-1])
 )
 
-Fix(
+index_reduce = Fix(
     "index_reduce",
-    "runs on the host",
+    "runs on the host; its gradient loses NaN",
     NUMBERS,
-    lambda x: x[2:].index_reduce(0, _longs(x, 1, 1), x[:2], "amax"),
-).lower()(lambda *args: xla_ops.index_reduce(*args[:-1], include_self=args[-1]))
+    with_gradient(lambda x: x[2:].index_reduce(0, _longs(x, 1, 1), x[:2], "amax")),
+)
+index_reduce.lower()(lambda *args: xla_ops.index_reduce(*args[:-1], include_self=args[-1]))
+
+
+@index_reduce.around_autograd()
+def _with_cpu_gradient(
+    kernel: Kernel,
+    x: torch.Tensor,
+    dim: int,
+    index: torch.Tensor,
+    source: torch.Tensor,
+    reduce: str,
+    include_self: bool = True,
+) -> torch.Tensor:
+    """Nothing equals a NaN extreme, so its shares are 0 * inf, which XLA simplifies to 0."""
+    result = kernel(x, dim, index, source, reduce, include_self=include_self)
+    if reduce not in ("amax", "amin") or not result.requires_grad:
+        return result
+    lost = result.isnan()
+    own = lost if include_self else lost.index_fill(dim, index.long(), False)
+    return correct_gradients(
+        result,
+        lambda gradient: gradient.masked_fill(own, NAN),
+        lambda gradient: gradient.masked_fill(lost.index_select(dim, index), NAN),
+    )
+
 
 embedding_bag = Fix(
     "embedding_bag",

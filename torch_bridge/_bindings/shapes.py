@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from jax import Array, lax
+from jax import Array
 
 from torch_bridge._edges import with_gradient
 from torch_bridge._kernel import Kernel
@@ -12,17 +12,17 @@ from torch_bridge._registry import NUMBERS, REALS, Fix
 
 diagonal = Fix(
     "diagonal",
-    "takes the wrong side of the diagonal when `dim1` comes after `dim2`",
+    "takes the last two dimensions when asked for the first two",
     REALS,
-    lambda x: (x.diagonal(1, 1, 0), x.diagonal_scatter(x[2, :3], 1, 1, 0)),
+    lambda x: (x.view(2, 3, 4).diagonal(1), x.view(2, 3, 4).diagonal_scatter(x[:, :2], 1)),
 )
 
 
-def _is_transposed(x: torch.Tensor, *rest: Any) -> bool:
-    return rest[-2] % x.ndim > rest[-1] % x.ndim
+def _is_leading(x: torch.Tensor, *rest: Any) -> bool:
+    return x.ndim > 2 and (rest[-2] % x.ndim, rest[-1] % x.ndim) == (0, 1)
 
 
-@diagonal.compose("diagonal", "diagonal_copy", "diagonal_scatter", when=_is_transposed)
+@diagonal.compose("diagonal", "diagonal_copy", "diagonal_scatter", when=_is_leading)
 def _diagonal(stock: Kernel, *values: Any) -> torch.Tensor:
     *tensors, offset, dim1, dim2 = values
     return stock(*tensors, -offset, dim2, dim1)
@@ -98,13 +98,3 @@ def _gather(
         return x.new_empty(index.shape)
     line, places = (torch.view_copy(tensor, [-1]) for tensor in (x, index))
     return torch.view_copy(stock(line, 0, places, sparse), index.shape)
-
-
-Fix(
-    "view_as_complex",
-    "drops the imaginary part of float64",
-    (torch.float32, torch.float64),
-    lambda x: torch.view_as_complex(x[2].reshape(3, 2)),
-).lower("view_as_complex_copy", when=lambda x: x.dtype == torch.float64)(
-    lambda x: lax.complex(x[..., 0], x[..., 1])
-)
