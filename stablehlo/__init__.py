@@ -1,5 +1,6 @@
-"""Turn JAX functions into StableHLO modules, without starting a JAX backend."""
+"""Turn JAX functions into StableHLO modules and read them back, without starting a JAX backend."""
 
 from stablehlo._lowering import Module, lower
+from stablehlo._portable import export, load
 
-__all__ = ["Module", "lower"]
+__all__ = ["Module", "export", "load", "lower"]

@@ -31,6 +31,11 @@ class Module:
         """The module as a serialised `HloModuleProto`, which is what torch_xla loads."""
         return _jax_internals.serialized_hlo(self.text)
 
+    def inline(self, *arrays: jax.Array) -> Any:
+        """Call the module inside a JAX function that is being lowered. It has no derivative."""
+        outputs, tree = jax.tree.flatten(self.outputs)
+        return jax.tree.unflatten(tree, _jax_internals.inline(self.text, tuple(outputs), arrays))
+
 
 def lower(fn: Callable[..., Any], *inputs: Any, platform: str = "cpu") -> Module:
     """Lower `fn` for `platform` and for `inputs`, which need only a `shape` and a `dtype`.
