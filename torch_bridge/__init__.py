@@ -8,9 +8,25 @@ from torch_bridge._requirements import require
 require("torch")
 
 from torch_bridge import ops  # noqa: E402
+from torch_bridge._diagnostics.comparison import (  # noqa: E402
+    Comparison,
+    assert_matches_cpu,
+    compare,
+)
+from torch_bridge._diagnostics.watch import watch_nonfinite  # noqa: E402
 from torch_bridge._jax_op import jax_op  # noqa: E402
 from torch_bridge._stablehlo_call import call_stablehlo  # noqa: E402
 from torch_bridge._switch import disable, enable, enabled  # noqa: E402
 
-__all__ = ["call_stablehlo", "disable", "enable", "enabled", "jax_op", "ops"]
-from torch_bridge._diagnostics import *  # noqa: E402, F403
+__all__ = [
+    "Comparison",
+    "assert_matches_cpu",
+    "call_stablehlo",
+    "compare",
+    "disable",
+    "enable",
+    "enabled",
+    "jax_op",
+    "ops",
+    "watch_nonfinite",
+]

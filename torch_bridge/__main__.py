@@ -1,11 +1,10 @@
 """The command line: `python -m torch_bridge doctor`, `ops` and `run`."""
 
 import argparse
-import runpy
 import sys
 from pathlib import Path
 
-from torch_bridge import enable
+from torch_bridge._diagnostics.runner import run_script
 from torch_bridge._doctor import doctor
 from torch_bridge._op_table import op_table
 from torch_bridge._switch import select_fixes
@@ -19,31 +18,23 @@ def main() -> int:
     check.add_argument("--all-dtypes", action="store_true", help="every dtype, not the usual four")
     commands.add_parser("ops", help="list the fixes")
     run = commands.add_parser("run", help="run a script with the fixes on")
-    run.add_argument("script", type=Path)
-    run.add_argument("args", nargs=argparse.REMAINDER)
+    # One list, as argparse would drop a `--` that follows the script.
+    run.add_argument("script", nargs=argparse.PARSER, metavar="SCRIPT", help="and its arguments")
     options = parser.parse_args()
 
     if options.command == "ops":
         print(op_table())
         return 0
-    if options.command == "run" and not options.script.is_file():
-        parser.error(f"there is no script at {options.script}")
+    if options.command == "run" and not Path(options.script[0]).is_file():
+        parser.error(f"there is no script at {options.script[0]}")
     try:
         select_fixes(getattr(options, "names", None), None)
     except (ImportError, ValueError) as error:
         parser.error(str(error))
     if options.command == "doctor":
         return 0 if doctor(options.names, options.all_dtypes) else 1
-    _run(options.script, options.args)
+    run_script(options.script[0], options.script[1:])
     return 0
-
-
-def _run(script: Path, args: list[str]) -> None:
-    """Run `script` as `python` would. Its `SystemExit` passes through."""
-    enable()
-    sys.argv = [str(script), *args]
-    sys.path[0] = str(script.resolve().parent)
-    runpy.run_path(str(script), run_name="__main__")
 
 
 if __name__ == "__main__":

@@ -5,15 +5,18 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
 
 from torch_bridge import _runtime
+from torch_bridge._diagnostics.agreement import find_mismatch
 from torch_bridge._edges import edge_values
 from torch_bridge._registry import Fix, all_fixes
 from torch_bridge._switch import enabled
 
-_TOLERANCE = {torch.float16: 2e-3, torch.bfloat16: 2e-2, torch.float64: 1e-9}
+_MARGINS = {torch.float16: 2e-3, torch.bfloat16: 2e-2, torch.float32: 1e-5, torch.float64: 1e-9}
+_TOLERANCES = {dtype: (margin, margin) for dtype, margin in _MARGINS.items()}
 # The quick check takes those of these that a fix has, or else its first.
 _USUAL_DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.int64)
 _ROW = "{:<32} {:<9} {:>20} {:>20} {:>20}  {}"
@@ -82,27 +85,19 @@ def attempt(example: Callable[[torch.Tensor], Any], x: torch.Tensor) -> Outcome:
 
 
 def first_difference(got: Outcome, want: list[torch.Tensor]) -> tuple[int, int] | None:
-    """The first result that differs and the element in it, which is -1 for its shape or dtype."""
+    """The first result that differs and its worst element, which is -1 for its shape or dtype."""
     if isinstance(got, Exception):
         return 0, 0
     for number, (mine, theirs) in enumerate(zip(got, want, strict=True)):
-        if (mine.shape, mine.dtype) != (theirs.shape, theirs.dtype):
-            return number, -1
-        same = mine == theirs
-        if theirs.is_floating_point() or theirs.is_complex():
-            margin = _TOLERANCE.get(theirs.dtype, 1e-5)
-            same |= _as_reals(mine).isclose(_as_reals(theirs), margin, margin, True).all(-1)
-        if not same.all():
-            return number, int((~same).flatten().nonzero()[0])
+        if mismatch := find_mismatch(theirs, mine, _TOLERANCES):
+            if not mismatch.elements:
+                return number, -1
+            return number, int(np.ravel_multi_index(mismatch.elements[0].position, theirs.shape))
     return None
 
 
-def _as_reals(x: torch.Tensor) -> torch.Tensor:
-    return torch.view_as_real(x) if x.is_complex() else x[..., None]
-
-
 def _row(check: Check) -> str:
-    """Shows the first element that fixed gets wrong, or else the first that stock does."""
+    """Shows an element that fixed gets wrong, or else one that stock does."""
     differences = (first_difference(outcome, check.cpu) for outcome in (check.fixed, check.stock))
     place = next((found for found in differences if found), (0, 0))
     cells = (_cell(outcome, *place) for outcome in (check.cpu, check.stock, check.fixed))

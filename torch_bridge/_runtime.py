@@ -1,8 +1,9 @@
 """Every use of torch_xla. It is imported on first use, because importing it patches torch."""
 
+import contextlib
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import ModuleType
 
 import torch
@@ -54,3 +55,38 @@ def element_type_reader() -> Callable[[torch.Tensor], str]:
 def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """`tensor` as a graph parameter. `Tensor.to` would make constants of 0 and 1, and recompile."""
     return torch_xla()._XLAC._xla_tensors_from_aten([tensor], [str(device)])[0]
+
+
+def ops_with_own_autograd() -> list[torch._ops.OpOverload]:
+    """The ops that torch_xla computes at AutogradXLA, above the reach of a dispatch mode."""
+    names = ("einsum", "max_pool2d", "max_pool3d", "native_group_norm", "native_layer_norm")
+    return [getattr(torch.ops.aten, name).default for name in names]
+
+
+def fallback_count() -> int:
+    """How many ops torch_xla has run on the host. It counts `item()` too, which this does not."""
+    xlac = torch_xla()._XLAC
+    names = set(xlac._get_executed_fallback_ops()) - {"aten::_local_scalar_dense"}
+    return sum(map(xlac._xla_counter_value, names))
+
+
+def sync_count() -> int:
+    """How many times `torch_xla.sync()` has been called."""
+    return torch_xla()._XLAC._xla_counter_value("MarkStep") or 0
+
+
+def compute(tensors: list[torch.Tensor]) -> None:
+    """Start one execution for these tensors alone. Unlike `sync`, it donates no buffer."""
+    torch_xla()._XLAC._xla_sync_multi(tensors, devices=[], wait=False, sync_xla_data=False)
+
+
+@contextlib.contextmanager
+def fork_rng() -> Iterator[None]:
+    """Put the device's seed back after the block."""
+    xlac = torch_xla()._XLAC
+    seed = xlac._xla_get_rng_seed("")
+    try:
+        yield
+    finally:
+        if xlac._xla_get_rng_seed("") != seed:  # setting it also restarts the sequence of steps
+            xlac._xla_set_rng_seed(seed, "")

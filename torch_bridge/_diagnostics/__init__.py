@@ -1,1 +1,1 @@
-__all__: list[str] = []
+"""Finding where a program leaves the CPU's result, and where its first NaN is born."""

@@ -1,0 +1,44 @@
+"""Which fix, of those that are off, would remove a difference."""
+
+import torch
+
+from torch_bridge import _switch
+from torch_bridge._diagnostics.agreement import Tolerances
+from torch_bridge._diagnostics.call import Call
+from torch_bridge._diagnostics.verdict import judge
+from torch_bridge._registry import all_fixes
+
+
+def fix_that_binds(op: object, key: str | None = None) -> str | None:
+    """The fix, off now, that replaces `op` at the dispatch key `key`, or at any."""
+    off = (fix for name, fix in all_fixes().items() if name not in _switch.active_fixes())
+    bound = (f.name for f in off for b in f.bindings if b.op is op and key in (None, b.key))
+    return next(bound, None)
+
+
+def fix_for(
+    call: Call, forward_op: object, device: torch.device, tolerances: Tolerances
+) -> str | None:
+    """The fix that makes the CPU call `call` agree. It is tried, as a fix mends only some cases."""
+    if device.type != "xla":
+        return None
+    # Such a fix replaces the whole derivative, so this backward op would no longer run.
+    if forward_op is not call.op and (name := fix_that_binds(forward_op, "AutogradXLA")):
+        return name
+    name = fix_that_binds(call.op)
+    if name is None:
+        return None
+    with _switch.enabled():
+        fixed = _outcome(call.to(device))
+    expected = _outcome(call)
+    if isinstance(expected, list) and isinstance(fixed, list):
+        return None if judge(call, expected, fixed, tolerances).mismatch else name
+    return name if fixed is expected else None
+
+
+def _outcome(call: Call) -> list[object] | type[Exception]:
+    """The results on the CPU, or the type of the error."""
+    try:
+        return [x.detach().cpu() if isinstance(x, torch.Tensor) else x for x in call.run()]
+    except Exception as error:
+        return type(error)

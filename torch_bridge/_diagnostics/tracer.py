@@ -1,0 +1,180 @@
+"""Showing an observer every op of a program, forward and backward, with its site."""
+
+import abc
+import contextlib
+import dataclasses
+import functools
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import torch
+from torch._ops import OpOverload
+from torch.utils._python_dispatch import (
+    TorchDispatchMode,
+    _disable_current_modes,
+    _get_current_dispatch_mode_stack,
+)
+
+from torch_bridge import _runtime, _switch
+from torch_bridge._diagnostics.call import Call, spread
+from torch_bridge._diagnostics.sites import Locator, Place, Site
+from torch_bridge._registry import all_fixes
+
+_AFTER_IN_PLACE_OP = torch.ops.aten._propagate_xla_data.default
+
+
+class Tracer(TorchDispatchMode, abc.ABC):
+    """Passes the ops of this thread to `observe`, while it is entered."""
+
+    def __init__(self, *, on_xla: bool) -> None:
+        super().__init__()
+        self.sites: list[Site] = []
+        self.places: list[Place] = []
+        self._on_xla = on_xla
+        self._numbers: dict[tuple[Any, ...], int] = {}
+        # The latest op that computed something: its site, itself and its first operand's id.
+        self._latest: tuple[int, OpOverload, int] | None = None
+
+    @abc.abstractmethod
+    def observe(self, call: Call, site: int, run: Callable[[], Any]) -> Any:
+        """Give the result of `run()`, which computes `call`. `site` is an index into `sites`."""
+
+    def ignores(self, op: OpOverload) -> bool:
+        """Whether `op` can run unobserved, which is faster."""
+        return False
+
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as stack:
+            if self._on_xla:
+                stack.enter_context(_own_autograd.intercepted())
+            stack.enter_context(torch.autograd.set_multithreading_enabled(False))
+            self._locator = Locator()
+            super().__enter__()
+            self._undo = stack.pop_all()
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        with self._undo:
+            super().__exit__(*exception)
+
+    @torch.compiler.disable
+    def __torch_dispatch__(
+        self, op: OpOverload, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if op is _AFTER_IN_PLACE_OP:
+            self._rename_as_in_place(args[0])
+            return op(*args)
+        if self.ignores(op):
+            if self._locator.has_new_nodes():
+                self._locator.locate(op)
+            return op(*args, **kwargs)
+        site = self._number(op, self._locator.locate(op))
+        if args and not _maintains_views(op):
+            first = args[0][0] if type(args[0]) is list and args[0] else args[0]
+            self._latest = site, op, id(first)
+        return self.observe(Call(op, args, kwargs), site, lambda: op(*args, **kwargs))
+
+    def observe_whole(self, call: Call, run: Callable[[], Any]) -> Any:
+        """Observe an op above autograd, as one op, whatever torch_xla makes of it."""
+        place = self._locator.locate(call.op)
+        with _disable_current_modes():
+            result = self.observe(call, self._number(call.op, place), run)
+        self._locator.claim_nodes(place)
+        node = spread([result])[0].grad_fn
+        if node is not None and "torch_xla" in node.name():
+            site = self._number(call.op, place._replace(backward=True))
+            node.register_hook(functools.partial(self._observe_gradient, [call], site))
+        return result
+
+    def _observe_gradient(
+        self, held: list[Call], site: int, gradients: tuple[Any, ...], cotangents: tuple[Any, ...]
+    ) -> None:
+        # Let go of the arguments when autograd does, or the next sync would have to compute them.
+        call = held[0] if torch._C._autograd._get_current_graph_task_keep_graph() else held.pop()
+        if self in _get_current_dispatch_mode_stack() and cotangents[0] is not None:
+            with _disable_current_modes():
+                self.observe(call._replace(cotangent=cotangents[0]), site, lambda: gradients)
+
+    def _number(self, op: OpOverload, place: Place) -> int:
+        # The calling instruction tells `x.mul_(y)` from an `x * y` of the same place.
+        caller = sys._getframe(2)
+        while caller.f_back and caller.f_globals.get("__package__") == "torch._dynamo":
+            caller = caller.f_back
+        key = (op, place, id(caller.f_code), caller.f_lasti)
+        number = self._numbers.setdefault(key, len(self.sites))
+        if number == len(self.sites):
+            self.sites.append(Site(str(op), place.module, place.source, place.backward))
+            self.places.append(place)
+        return number
+
+    def _rename_as_in_place(self, target: torch.Tensor) -> None:
+        """torch_xla runs `mul_` as `mul`, and only then says which tensor was written."""
+        if self._latest is not None and self._latest[2] == id(target):
+            site, op, _ = self._latest
+            if self.sites[site].op != (name := _in_place_name(op)):
+                self.sites[site] = dataclasses.replace(self.sites[site], op=name)
+        self._latest = None
+
+
+@functools.cache
+def _maintains_views(op: OpOverload) -> bool:
+    return torch.Tag.view_copy in op.tags or op._opname.endswith("_scatter")
+
+
+@functools.cache
+def _in_place_name(op: OpOverload) -> str:
+    in_place = getattr(getattr(torch.ops, op.namespace), f"{op._opname}_", None)
+    return str(getattr(in_place, op._overloadname, op))
+
+
+class _OwnAutograd:
+    """Brings tracers the ops that torch_xla takes apart, or computes, before a mode sees them."""
+
+    def __init__(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+
+    @contextlib.contextmanager
+    def intercepted(self) -> Iterator[None]:
+        with self._lock:
+            if not self._users:
+                self._library = self._install()
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._library._destroy()
+
+    def _install(self) -> torch.library.Library:
+        _runtime.torch_xla()
+        fixes = (all_fixes()[name] for name in _switch.active_fixes())
+        fixed = {b.op for fix in fixes for b in fix.bindings if b.key == "AutogradXLA"}
+        library = torch.library.Library("aten", "IMPL")
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+            for op in set(_runtime.ops_with_own_autograd()) - fixed:
+                stock = torch.library.get_kernel(op, "AutogradXLA").call_boxed
+                kernel = functools.partial(self._kernel, op, stock)
+                library.impl(op, kernel, "AutogradXLA", with_keyset=True, allow_override=True)
+                _switch._retired.append(torch.library.get_kernel(op, "AutogradXLA"))
+        return library
+
+    @staticmethod
+    def _kernel(
+        op: OpOverload, stock: Callable[..., Any], keys: Any, /, *args: Any, **kwargs: Any
+    ) -> Any:
+        tracers = [mode for mode in _get_current_dispatch_mode_stack() if isinstance(mode, Tracer)]
+        if not tracers:
+            return stock(keys, *args, **kwargs)
+        without_modes = keys.remove(torch.DispatchKey.Python)
+        run = functools.partial(stock, without_modes, *args, **kwargs)
+        return tracers[-1].observe_whole(Call(op, args, kwargs), run)
+
+
+_own_autograd = _OwnAutograd()
