@@ -1,1 +1,168 @@
-"""Jagged tensors."""
+"""Routing the ops of jagged XLA tensors to our implementations.
+
+A jagged tensor is a Python subclass around its values. A call meets, in order, its
+`__torch_function__`, autograd, functionalization and its `__torch_dispatch__`. torch_xla's tensors
+rely on functionalization, which cannot hold a jagged tensor, so each stage needs a hook. Tensors
+on other devices pass through every hook untouched.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._dynamo.exc import unimplemented_v2
+from torch._guards import CompileContext
+from torch._ops import OpOverload
+from torch.nested._internal import ops as torch_jagged
+from torch.nested._internal.nested_tensor import NestedTensor
+
+from torch_bridge._bindings import jagged_layout, jagged_ops, jagged_segments  # noqa: F401
+from torch_bridge._bindings.jagged_functionalization import functionalized, unwrapped
+from torch_bridge._kernel import Kernel
+from torch_bridge._registry import REALS, Binding, Fix
+
+aten = torch.ops.aten
+
+# These are bound above autograd, because torch's own formulas pad or reject the ragged dim.
+_DIFFERENTIABLE: dict[OpOverload, Callable[..., Any]] = {
+    aten.amax.default: jagged_ops.reduce,
+    aten.amin.default: jagged_ops.reduce,
+    aten.max.dim: jagged_ops.reduce,
+    aten.min.dim: jagged_ops.reduce,
+    aten.sum.dim_IntList: jagged_ops.reduce,
+    aten.mean.dim: jagged_ops.reduce,
+    aten.max.default: jagged_ops.reduce_all,
+    aten.min.default: jagged_ops.reduce_all,
+    aten.sum.default: jagged_ops.reduce_all,
+    aten.mean.default: jagged_ops.reduce_all,
+    aten._softmax.default: jagged_ops.softmax,
+    aten.to_padded_tensor.default: jagged_ops.to_padded,
+    aten._nested_from_padded_tensor.default: jagged_ops.from_padded,
+}
+_HANDLERS: dict[OpOverload, Callable[..., Any]] = {
+    **_DIFFERENTIABLE,
+    aten.argmax.default: jagged_ops.reduce,
+    aten.argmin.default: jagged_ops.reduce,
+    aten._nested_view_from_jagged.default: jagged_layout.view_from_jagged,
+    aten._to_copy.default: jagged_layout.to_copy,
+}
+# Autograd gives these a dense operand of its own, which `__torch_function__` never sees.
+_MIXED_IN_BACKWARD = (
+    aten.where.self,
+    aten.native_layer_norm_backward.default,
+    aten._nested_select_backward.default,
+)
+_to_padded = functools.partial(jagged_ops.to_padded, aten.to_padded_tensor.default)
+_FUNCTIONS: dict[Any, Kernel] = {
+    # The aten op takes its padding as a double, which cannot hold every int64.
+    torch.Tensor.to_padded_tensor: _to_padded,
+    torch.nested.to_padded_tensor: _to_padded,
+    torch._nested_view_from_jagged: jagged_layout.view,
+    torch._nested_from_padded_tensor: functools.partial(
+        jagged_ops.from_padded, aten._nested_from_padded_tensor.default
+    ),
+}
+_NEED_THE_TENSORS_THEMSELVES = {"__get__", "__set__", "backward", "grad"}
+
+
+def _example(x: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    offsets = torch.tensor([0, 3, 4], device=x.device)
+    rows = torch.nested.nested_tensor_from_jagged(x, offsets, max_seqlen=3)
+    extremes = (rows.amax(1), rows.argmin(1)) if x.is_floating_point() else ()
+    return rows.to_padded_tensor(1), rows.sum(1), *extremes
+
+
+def _on_xla(argument: Any) -> bool:
+    if isinstance(argument, NestedTensor):
+        return argument._values.is_xla
+    if isinstance(argument, torch.device):
+        return argument.type == "xla"
+    if isinstance(argument, list | tuple):
+        return any(map(_on_xla, argument))
+    return isinstance(argument, torch.Tensor) and argument.is_xla
+
+
+def _torch_function(stock: Kernel, func: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The first thing that `NestedTensor.__torch_function__` tries."""
+    if not _on_xla((*args, *kwargs.values())):
+        return stock(func, *args, **kwargs)
+    if func in _FUNCTIONS:
+        return _FUNCTIONS[func](*args, **kwargs)
+    if getattr(func, "__name__", None) in _NEED_THE_TENSORS_THEMSELVES:
+        return stock(func, *args, **kwargs)
+    args, kwargs = unwrapped((args, kwargs))
+    with contextlib.suppress(NotImplementedError):
+        return stock(func, *args, **kwargs)
+    with torch._C.DisableTorchFunctionSubclass():
+        return func(*args, **kwargs)
+
+
+def _torch_dispatch(stock: Kernel, op: OpOverload, /, *args: Any, **kwargs: Any) -> Kernel | None:
+    """Look up what `NestedTensor.__torch_dispatch__` runs for `op`."""
+    handler = stock(op, *args, **kwargs)
+    if handler is None or not _on_xla((*args, *kwargs.values())):
+        return handler
+    if CompileContext.try_get() is not None:
+        _break_graph()
+    if op in _HANDLERS:
+        handler = functools.partial(_HANDLERS[op], op)
+    return functools.partial(functionalized, handler)
+
+
+def _break_graph() -> None:
+    unimplemented_v2(
+        gb_type="Jagged tensor on an XLA device",
+        context="",
+        explanation="The openxla backend cannot take a ragged size as an input.",
+        hints=["Pass values and offsets to the jagged functions in torch_bridge.ops instead."],
+    )
+
+
+def _bind(op: OpOverload, key: str, on_xla: Kernel) -> Binding:
+    """A kernel that gives XLA tensors to `on_xla`, after the op and torch's own kernel."""
+
+    def make_kernel() -> Kernel:
+        stock = torch.library.get_kernel(op, key).call_boxed
+
+        @torch.compiler.disable
+        def kernel(keys: torch.DispatchKeySet, *args: Any, **kwargs: Any) -> Any:
+            if _on_xla(args):
+                return on_xla(op, stock, keys, *args, **kwargs)
+            return stock(keys, *args, **kwargs)
+
+        return kernel
+
+    return Binding(op, key, functools.cache(make_kernel), with_keyset=True)
+
+
+def _replace(op: OpOverload, stock: Kernel, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return _HANDLERS[op](op, *args, **kwargs)
+
+
+def _skip_functionalization(op: OpOverload, stock: Kernel, keys: Any, /, *args: Any) -> Any:
+    return stock(keys.remove(torch.DispatchKey.Functionalize), *args)
+
+
+def _patch(name: str, hook: Kernel) -> Callable[[], None]:
+    stock = getattr(torch_jagged, name)
+    setattr(torch_jagged, name, functools.partial(torch.compiler.disable(hook), stock))
+    return lambda: setattr(torch_jagged, name, stock)
+
+
+Fix(
+    "jagged",
+    "cannot build jagged tensors, and pads moved ones on the host",
+    REALS,
+    _example,
+    bindings=[
+        *(_bind(op, "AutogradNestedTensor", _replace) for op in _DIFFERENTIABLE),
+        *(_bind(op, "AutogradNestedTensor", _skip_functionalization) for op in _MIXED_IN_BACKWARD),
+        _bind(aten._nested_view_from_jagged.default, "Functionalize", _replace),
+    ],
+    patches=[
+        functools.partial(_patch, "jagged_torch_function", _torch_function),
+        functools.partial(_patch, "lookup_jagged", _torch_dispatch),
+    ],
+)

@@ -1,0 +1,50 @@
+"""Keeping functionalization on for the values of a jagged tensor, and away from the tensor itself.
+
+Every XLA tensor sits in a functional wrapper. An op that gets one wraps its results too, and a
+wrapped jagged tensor is unusable.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.nested._internal.nested_tensor import NestedTensor
+from torch.utils._pytree import tree_map_only
+
+
+def unwrapped(arguments: Any) -> Any:
+    """`arguments` with each dense tensor out of its wrapper. Gradients still reach it."""
+    return tree_map_only(_is_wrapped, _Unwrap.apply, arguments)
+
+
+@torch.compiler.disable
+def functionalized(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call `fn` with functionalization on, which torch turns off for `__torch_dispatch__`."""
+    with (
+        torch._C._SetExcludeDispatchKeyGuard(torch.DispatchKey.Functionalize, False),
+        torch._C._EnableTorchFunction(),  # `fn` may itself mix jagged and dense operands
+    ):
+        args, kwargs = tree_map_only(torch.Tensor, _wrapped, (args, kwargs))
+        return fn(*args, **kwargs)
+
+
+class _Unwrap(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, tensor: torch.Tensor) -> torch.Tensor:
+        # The clone leaves `tensor` its own contents, and costs nothing in a lazy graph.
+        return torch._from_functional_tensor(tensor.clone())
+
+    @staticmethod
+    def backward(ctx: Any, grad: torch.Tensor) -> torch.Tensor:
+        return _wrapped(grad)
+
+
+def _is_wrapped(argument: Any) -> bool:
+    dense = isinstance(argument, torch.Tensor) and not isinstance(argument, NestedTensor)
+    return dense and torch._is_functional_tensor(argument)
+
+
+def _wrapped(tensor: torch.Tensor) -> torch.Tensor:
+    if isinstance(tensor, NestedTensor) or not tensor.is_xla or _is_wrapped(tensor):
+        return tensor
+    return torch._to_functional_tensor(tensor)

@@ -1,0 +1,113 @@
+"""Reductions over the rows of a jagged array: a few passes over the values, and no padding."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from xla_ops._dtypes import max_identity, min_identity
+from xla_ops._jagged_rows import Rows, column, positions
+from xla_ops._predicates import isinf, isnan
+from xla_ops._promotion import accumulator, is_floating, widen, widen_for_total, widest_int
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def extreme(x: Array, rows: Rows, largest: bool) -> Array:
+    return _float_extreme(x, rows, largest) if is_floating(x.dtype) else _bound(x, rows, largest)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
+def _float_extreme(x: Array, rows: Rows, largest: bool) -> Array:
+    has_nan = _bound(isnan(x), rows, largest=True)
+    return jnp.where(has_nan, jnp.nan, _bound(x, rows, largest))
+
+
+@_float_extreme.defjvp
+def _float_extreme_jvp(
+    largest: bool, primals: tuple[Array, Rows], tangents: tuple[Array, Rows]
+) -> tuple[Array, Array]:
+    x, rows = primals
+    result = _float_extreme(x, rows, largest)
+    # As in torch, ties share the gradient, and a row that holds NaN gets NaN throughout.
+    peak, wide = rows.spread(result), accumulator(x.dtype)
+    share = 1 / rows.spread(rows.count(x == peak)).astype(wide)
+    shares = jnp.where(isnan(peak), jnp.nan, jnp.where(x == peak, share, 0))
+    return result, rows.total(rows.keep(tangents[0]).astype(wide) * shares).astype(x.dtype)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def arg_extreme(x: Array, rows: Rows, largest: bool) -> Array:
+    x, size = lax.stop_gradient(x), len(x)
+    position = column(positions(size), x)
+    # The lowest rank is the first NaN, or else the first extreme.
+    rank = jnp.where(x == rows.spread(_bound(x, rows, largest)), position, size)
+    lowest = rows.combine(lax.scatter_min, jnp.where(isnan(x), position - size, rank), size)
+    index = jnp.where(lowest < 0, lowest + size, lowest) - column(rows.starts, x)
+    return jnp.where(column(rows.lengths, x) > 0, index, 0).astype(widest_int())
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def extreme_with_index(x: Array, rows: Rows, largest: bool) -> tuple[Array, Array]:
+    index, identity = arg_extreme(x, rows, largest), _identity(x.dtype, largest)
+    if not x.size:
+        return jnp.full(index.shape, identity), index
+    position = column(rows.starts, x) + index.astype(np.int32)
+    chosen = jnp.take_along_axis(x, position, axis=0, mode="clip")
+    return jnp.where(column(rows.lengths, x) > 0, chosen, identity), index
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def total(x: Array, rows: Rows, dtype: np.dtype | None) -> Array:
+    x, dtype = widen_for_total(x, dtype)
+    return _bound(x, rows, largest=True) if dtype == np.bool_ else rows.total(x).astype(dtype)
+
+
+@jax.jit
+def mean(x: Array, rows: Rows) -> Array:
+    (x,), dtype = widen(x, inexact=True)
+    return (rows.total(x) / column(rows.lengths, x).astype(x.dtype)).astype(dtype)
+
+
+@jax.jit
+def logsumexp(x: Array, rows: Rows) -> Array:
+    (x,), dtype = widen(x, inexact=True)
+    return _logsumexp(rows.keep(x), rows).astype(dtype)
+
+
+@jax.custom_jvp
+def _logsumexp(x: Array, rows: Rows) -> Array:
+    peak = _bound(x, rows, largest=True)
+    shift = jnp.where(isinf(peak), 0, peak)
+    return jnp.log(rows.total(jnp.exp(x - rows.spread(shift)))) + shift
+
+
+@_logsumexp.defjvp
+def _logsumexp_jvp(
+    primals: tuple[Array, Rows], tangents: tuple[Array, Rows]
+) -> tuple[Array, Array]:
+    x, rows = primals
+    result = _logsumexp(x, rows)
+    exponents = rows.keep(x - rows.spread(result))
+    return result, rows.total(tangents[0] * jnp.exp(exponents))
+
+
+@jax.jit
+def softmax(x: Array, rows: Rows) -> Array:
+    (x,), dtype = widen(x, inexact=True)
+    peak = _bound(lax.stop_gradient(x), rows, largest=True)
+    powers = jnp.exp(rows.keep(x - rows.spread(peak)))
+    return rows.keep(powers / rows.keep(rows.spread(rows.total(powers)), 1)).astype(dtype)
+
+
+def _bound(x: Array, rows: Rows, largest: bool) -> Array:
+    """The extreme of each row. With NaN it is undefined: the CPU plugin may drop NaN."""
+    if x.dtype == np.bool_:
+        return _bound(x.astype(np.uint8), rows, largest) != 0
+    scatter = lax.scatter_max if largest else lax.scatter_min
+    return rows.combine(scatter, x, _identity(x.dtype, largest))
+
+
+def _identity(dtype: np.dtype, largest: bool) -> np.generic:
+    return max_identity(dtype) if largest else min_identity(dtype)
