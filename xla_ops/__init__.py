@@ -52,6 +52,20 @@ from xla_ops._extremes import (
     min_with_indices,
     minimum,
 )
+from xla_ops._jagged import (
+    jagged_amax,
+    jagged_amin,
+    jagged_argmax,
+    jagged_argmin,
+    jagged_from_padded,
+    jagged_logsumexp,
+    jagged_max,
+    jagged_mean,
+    jagged_min,
+    jagged_softmax,
+    jagged_sum,
+    jagged_to_padded,
+)
 from xla_ops._losses import nll_loss, smooth_l1_loss
 from xla_ops._normalization import batch_norm, group_norm, layer_norm
 from xla_ops._norms import cdist, pdist, vector_norm
@@ -116,6 +130,18 @@ __all__ = [
     "isnan",
     "isneginf",
     "isposinf",
+    "jagged_amax",
+    "jagged_amin",
+    "jagged_argmax",
+    "jagged_argmin",
+    "jagged_from_padded",
+    "jagged_logsumexp",
+    "jagged_max",
+    "jagged_mean",
+    "jagged_min",
+    "jagged_softmax",
+    "jagged_sum",
+    "jagged_to_padded",
     "kthvalue",
     "layer_norm",
     "leaky_relu",
@@ -169,8 +195,3 @@ __all__ = [
     "var",
     "vector_norm",
 ]
-
-from xla_ops import _jagged
-from xla_ops._jagged import *  # noqa: F403
-
-__all__ += _jagged.__all__

@@ -20,21 +20,6 @@ from xla_ops._jagged_checks import Integers, checked_layout, checked_values
 from xla_ops._jagged_rows import Rows, column, positions, take
 from xla_ops._promotion import is_complex
 
-__all__ = [
-    "jagged_amax",
-    "jagged_amin",
-    "jagged_argmax",
-    "jagged_argmin",
-    "jagged_from_padded",
-    "jagged_logsumexp",
-    "jagged_max",
-    "jagged_mean",
-    "jagged_min",
-    "jagged_softmax",
-    "jagged_sum",
-    "jagged_to_padded",
-]
-
 
 def jagged_amax(values: ArrayLike, offsets: Integers, *, lengths: Integers | None = None) -> Array:
     """The maximum of each row `values[offsets[i]:offsets[i + 1]]`.

@@ -18,8 +18,8 @@ from torch._ops import OpOverload
 from torch.nested._internal import ops as torch_jagged
 from torch.nested._internal.nested_tensor import NestedTensor
 
-from torch_bridge._bindings import jagged_layout, jagged_ops, jagged_segments  # noqa: F401
-from torch_bridge._bindings.jagged_functionalization import functionalized, unwrapped
+from torch_bridge._bindings.jagged import layout, ops
+from torch_bridge._bindings.jagged.functionalization import functionalized, unwrapped
 from torch_bridge._kernel import Kernel
 from torch_bridge._registry import REALS, Binding, Fix
 
@@ -27,26 +27,26 @@ aten = torch.ops.aten
 
 # These are bound above autograd, because torch's own formulas pad or reject the ragged dim.
 _DIFFERENTIABLE: dict[OpOverload, Callable[..., Any]] = {
-    aten.amax.default: jagged_ops.reduce,
-    aten.amin.default: jagged_ops.reduce,
-    aten.max.dim: jagged_ops.reduce,
-    aten.min.dim: jagged_ops.reduce,
-    aten.sum.dim_IntList: jagged_ops.reduce,
-    aten.mean.dim: jagged_ops.reduce,
-    aten.max.default: jagged_ops.reduce_all,
-    aten.min.default: jagged_ops.reduce_all,
-    aten.sum.default: jagged_ops.reduce_all,
-    aten.mean.default: jagged_ops.reduce_all,
-    aten._softmax.default: jagged_ops.softmax,
-    aten.to_padded_tensor.default: jagged_ops.to_padded,
-    aten._nested_from_padded_tensor.default: jagged_ops.from_padded,
+    aten.amax.default: ops.reduce,
+    aten.amin.default: ops.reduce,
+    aten.max.dim: ops.reduce,
+    aten.min.dim: ops.reduce,
+    aten.sum.dim_IntList: ops.reduce,
+    aten.mean.dim: ops.reduce,
+    aten.max.default: ops.reduce_all,
+    aten.min.default: ops.reduce_all,
+    aten.sum.default: ops.reduce_all,
+    aten.mean.default: ops.reduce_all,
+    aten._softmax.default: ops.softmax,
+    aten.to_padded_tensor.default: ops.to_padded,
+    aten._nested_from_padded_tensor.default: ops.from_padded,
 }
 _HANDLERS: dict[OpOverload, Callable[..., Any]] = {
     **_DIFFERENTIABLE,
-    aten.argmax.default: jagged_ops.reduce,
-    aten.argmin.default: jagged_ops.reduce,
-    aten._nested_view_from_jagged.default: jagged_layout.view_from_jagged,
-    aten._to_copy.default: jagged_layout.to_copy,
+    aten.argmax.default: ops.reduce,
+    aten.argmin.default: ops.reduce,
+    aten._nested_view_from_jagged.default: layout.view_from_jagged,
+    aten._to_copy.default: layout.to_copy,
 }
 # Autograd gives these a dense operand of its own, which `__torch_function__` never sees.
 _MIXED_IN_BACKWARD = (
@@ -54,14 +54,14 @@ _MIXED_IN_BACKWARD = (
     aten.native_layer_norm_backward.default,
     aten._nested_select_backward.default,
 )
-_to_padded = functools.partial(jagged_ops.to_padded, aten.to_padded_tensor.default)
+_to_padded = functools.partial(ops.to_padded, aten.to_padded_tensor.default)
 _FUNCTIONS: dict[Any, Kernel] = {
     # The aten op takes its padding as a double, which cannot hold every int64.
     torch.Tensor.to_padded_tensor: _to_padded,
     torch.nested.to_padded_tensor: _to_padded,
-    torch._nested_view_from_jagged: jagged_layout.view,
+    torch._nested_view_from_jagged: layout.view,
     torch._nested_from_padded_tensor: functools.partial(
-        jagged_ops.from_padded, aten._nested_from_padded_tensor.default
+        ops.from_padded, aten._nested_from_padded_tensor.default
     ),
 }
 _NEED_THE_TENSORS_THEMSELVES = {"__get__", "__set__", "backward", "grad"}
