@@ -12,16 +12,31 @@ from xla_ops._jagged_rows import Rows, column, positions
 from xla_ops._predicates import isinf, isnan
 from xla_ops._promotion import accumulator, is_floating, widen, widen_for_total, widest_int
 
+_TILE = 16
+
 
 @functools.partial(jax.jit, static_argnums=2)
 def extreme(x: Array, rows: Rows, largest: bool) -> Array:
-    return _float_extreme(x, rows, largest) if is_floating(x.dtype) else _bound(x, rows, largest)
+    return (_float_extreme if is_floating(x.dtype) else _extreme)(x, rows, largest)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
-def _float_extreme(x: Array, rows: Rows, largest: bool) -> Array:
-    has_nan = _bound(isnan(x), rows, largest=True)
-    return jnp.where(has_nan, jnp.nan, _bound(x, rows, largest))
+def _extreme(x: Array, rows: Rows, largest: bool) -> Array:
+    # A dense reduce is faster than a scatter. Each row can waste a tile, so short rows go without.
+    if 0 < _TILE * len(rows.starts) <= len(x):
+        identity = _identity(x.dtype, largest)
+        tiles, rows = rows.tiled(x, _TILE, identity)
+        x = lax.reduce(tiles, identity, functools.partial(_pick, largest), [1])
+    bound = _bound(x, rows, largest)
+    if not is_floating(x.dtype):
+        return bound
+    return jnp.where(_bound(isnan(x), rows, largest=True), jnp.nan, bound)
+
+
+def _pick(largest: bool, x: Array, y: Array) -> Array:
+    return jnp.where(((x > y) if largest else (x < y)) | isnan(x), x, y)
+
+
+_float_extreme = jax.custom_jvp(_extreme, nondiff_argnums=(2,))
 
 
 @_float_extreme.defjvp

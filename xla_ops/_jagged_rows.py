@@ -14,7 +14,7 @@ from xla_ops._dtypes import saturating_cast
 from xla_ops._promotion import is_exact
 
 # A scatter adds in sequence, so its rounding error grows with the number of terms.
-_TERMS_PER_SUM = 128
+_TERMS_PER_SUM = 32
 
 
 @jax.tree_util.register_dataclass
@@ -76,15 +76,28 @@ class Rows:
         """How often `mask` holds in each row."""
         return self.total(mask.astype(np.int32))
 
+    def tiled(self, x: Array, width: int, fill: ArrayLike) -> tuple[Array, "Rows"]:
+        """The rows cut into tiles of `width` values along a new axis 1, and the rows of tiles."""
+        tiles = self._pieces(width)
+        rank_in_row = positions(len(tiles.ids)) - tiles.spread(tiles.starts)
+        indices = (tiles.spread(self.starts) + rank_in_row * width)[:, None] + positions(width)
+        present = indices < tiles.spread(self.starts + self.lengths)[:, None]
+        gathered = take(x, indices)
+        return jnp.where(column(present, gathered), gathered, fill), tiles
+
+    def _pieces(self, width: int) -> "Rows":
+        """Rows of pieces, with room to cut each of these rows at every multiple of `width`."""
+        count = len(self.starts) + len(self.ids) // width
+        firsts = positions(len(self.starts)) + self.starts // width
+        return Rows.of(jnp.append(firsts, np.int32(count)), None, count)
+
     def _partial_totals(self, x: Array) -> tuple[Array, "Rows"]:
         """Cut the rows at every multiple of `_TERMS_PER_SUM`: each piece's sum, and their rows."""
-        count = len(self.starts)
-        pieces = count + len(x) // _TERMS_PER_SUM
+        rows = self._pieces(_TERMS_PER_SUM)
+        pieces = len(rows.ids)
         outside = jnp.where(self.ids < 0, -1, pieces)
         ids = jnp.where(self.inside, self.ids + positions(len(x)) // _TERMS_PER_SUM, outside)
-        totals = self._scatter(lax.scatter_add, x, 0, ids, pieces)
-        first_pieces = positions(count) + self.starts // _TERMS_PER_SUM
-        return totals, Rows.of(jnp.append(first_pieces, np.int32(pieces)), None, pieces)
+        return self._scatter(lax.scatter_add, x, 0, ids, pieces), rows
 
     def _scatter(
         self, scatter: Callable[..., Array], x: Array, identity: ArrayLike, ids: Array, count: int

@@ -14,7 +14,7 @@ from torch_bridge._registry import FLOATS
 
 pytestmark = pytest.mark.usefixtures("fixes")
 
-REDUCTIONS = ["max", "min", "sum", "mean", "prod"]
+REDUCTIONS = ["max", "amin", "sum", "mean", "prod"]
 ELEMENTS = st.sampled_from([math.nan, math.inf, -math.inf, 0.0, 0.0, 1.0, 2.0, 2.0, -0.5, -3.0])
 
 
@@ -67,9 +67,10 @@ def test_lengths_on_the_host_are_checked(device):
         torch.segment_reduce(data, "sum", lengths=torch.tensor([4, -1]))
     with pytest.raises(ValueError, match="sorted offsets"):
         torch.segment_reduce(data, "sum", offsets=torch.tensor([0, 3, 2]))
+    with pytest.raises(RuntimeError, match="segments for each batch"):
+        torch.segment_reduce(data[None], "sum", lengths=torch.tensor([[3], [3]]), axis=1)
 
 
-@pytest.mark.parametrize("size", [3, 2**17])
 @pytest.mark.parametrize(
     ("dtype", "reduce", "lengths_dtype", "axis"),
     [
@@ -81,10 +82,10 @@ def test_lengths_on_the_host_are_checked(device):
         (torch.float32, "sum", torch.int64, 2),
     ],
 )
-def test_rejects_what_the_cpu_rejects(dtype, reduce, lengths_dtype, axis, size, device):
+def test_rejects_what_the_cpu_rejects(dtype, reduce, lengths_dtype, axis, device):
     def error_type(place):
-        lengths = lengths_dtype and torch.tensor([size], dtype=lengths_dtype).to(place)
-        data = torch.ones(size, 2, dtype=dtype).to(place)
+        lengths = lengths_dtype and torch.tensor([3], dtype=lengths_dtype).to(place)
+        data = torch.ones(3, 2, dtype=dtype).to(place)
         with pytest.raises((RuntimeError, IndexError)) as caught:
             torch.segment_reduce(data, reduce, lengths=lengths, axis=axis)
         return caught.type

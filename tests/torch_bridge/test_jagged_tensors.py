@@ -136,10 +136,10 @@ def test_reductions_across_the_batch(holes, device):
     assert_close(fetch(got), want)
 
 
-def test_dtype_options(device):
+def test_dtype_options_and_a_repeated_dim(device):
     values = torch.arange(7, dtype=torch.int8) * 20
     results = [
-        (x.sum(1), x.sum(1, dtype=torch.float16), x.mean(1), x.mean(1, dtype=torch.float64))
+        (x.sum((1, -1)), x.sum(1, dtype=torch.float16), x.mean(1), x.mean(1, dtype=torch.float64))
         for x in (jagged(values, OFFSETS), jagged(values.to(device), OFFSETS))
     ]
     assert_close(fetch(results[1]), list(results[0]))
@@ -209,7 +209,7 @@ def layers(values, weight, offsets):
 def test_dense_operands(device):
     results = []
     for place in ("cpu", device):
-        leaves = [sample(n, 3).to(place).requires_grad_() for n in (7, 3)]
+        leaves = [sample(n, 3).double().to(place).requires_grad_() for n in (7, 3)]
         result = layers(*leaves, OFFSETS.to(place))
         results.append([result, *torch.autograd.grad(result.square().sum(), leaves)])
     assert_close(fetch(results[1]), results[0])
@@ -267,11 +267,12 @@ def test_bad_offsets_on_the_host(offsets, error, message, device):
     [
         (lambda x: x.sum(0), RuntimeError),
         (lambda x: x.sum((1, 2)), RuntimeError),
-        (lambda x: x.sum((2, -1)), RuntimeError),
         (lambda x: x.amax(3), IndexError),
         (lambda x: x.softmax(0), RuntimeError),
         (lambda x: x.long().softmax(1), RuntimeError),
         (lambda x: x.long().to_padded_tensor(-INF), RuntimeError),
+        (lambda x: x.half().to_padded_tensor(1e6), RuntimeError),
+        (lambda x: x.to_padded_tensor(0, (3, -1, 2)), RuntimeError),
     ],
 )
 def test_rejects_what_the_cpu_rejects(call, error, device):

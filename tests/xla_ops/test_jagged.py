@@ -164,6 +164,28 @@ def test_any_gradient(holes, data):
         torch.testing.assert_close({name: to_torch(got)}, {name: want}, equal_nan=True)
 
 
+@jax.jit
+def bounds(values, offsets, lengths):
+    return [function(name)(values, offsets, lengths=lengths) for name in ("amax", "amin")]
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int64", "float16"])
+@given(
+    offsets=st.lists(st.integers(0, 80), min_size=5, max_size=5).map(sorted),
+    shortfall=st.integers(0, 17),
+    seed=st.integers(0, 99),
+)
+def test_rows_long_enough_to_be_tiled(dtype, offsets, shortfall, seed):
+    edges, _ = edge_rows(dtype)
+    # Edge values are rare, so that one dropped or taken from a neighbour changes the result.
+    picks = torch.randint(20 * len(edges), (80, 8), generator=torch.Generator().manual_seed(seed))
+    values = edges[torch.where(picks < len(edges), picks, -1)]
+    lengths = np.maximum(np.diff(offsets) - shortfall, 0)
+    got = [*map(to_torch, bounds(to_jax(values), np.array(offsets), lengths))]
+    want = [row_by_row(name, values, offsets, lengths) for name in ("amax", "amin")]
+    torch.testing.assert_close(got, want, rtol=0, atol=0, equal_nan=True)
+
+
 def test_second_derivative():
     values = torch.tensor([0.5, -1.0, 2.0, 0.25], dtype=torch.float64)
     got = jax.jit(jax.hessian(lambda v: xla_ops.jagged_logsumexp(v, [0, 3, 4]).sum()))

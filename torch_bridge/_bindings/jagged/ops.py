@@ -27,6 +27,7 @@ _BY_ROW = {
     getattr(aten, name): jax_op(getattr(xla_ops, f"jagged_{name}"))
     for name in ("amax", "amin", "argmax", "argmin", "max", "min", "sum", "mean")
 }
+_ONE_DIM = (aten.argmax, aten.argmin, aten.max, aten.min)
 _softmax = jax_op(xla_ops.jagged_softmax)
 _to_padded = jax_op(xla_ops.jagged_to_padded)
 _from_padded = jax_op(xla_ops.jagged_from_padded)
@@ -40,9 +41,7 @@ def reduce(
 ) -> Any:
     """A reduction over the ragged dimension, over regular ones, or across the batch."""
     listed = [dim] if isinstance(dim, int) else list(dim or ())
-    dims = [canonicalize_dims(x.dim(), d) for d in listed]
-    if len(set(dims)) < len(dims):
-        raise RuntimeError(f"{_name(op)}(): a dim appears multiple times in {listed}")
+    dims = sorted({canonicalize_dims(x.dim(), d) for d in listed})  # the CPU allows repeats here
     ragged = x._ragged_idx
     if dims == [ragged]:
         return _reduce_rows(op, x, keepdim, options.get("dtype"))
@@ -53,7 +52,10 @@ def reduce(
         )
     axes = [d - 1 for d in dims if d]
     values = _without_holes(op, x)
-    reduced = op(values, axes[0] if isinstance(dim, int) else axes or dim, keepdim, **options)
+    if op.overloadpacket in _ONE_DIM:
+        reduced = op(values, axes[0] if axes else None, keepdim)
+    else:
+        reduced = op(values, axes or [*range(values.dim())], keepdim, **options)
     if dims and ragged not in dims:
         ragged -= 0 if keepdim else sum(d < ragged for d in dims)
         return tree_map(lambda part: _like(x, part, ragged), reduced)
@@ -89,10 +91,12 @@ def to_padded(
     x, values = input, _rows_first(input)
     if output_size is None:
         width = len(values) if x._maybe_max_seqlen is None else x._maybe_max_seqlen
-    elif len(output_size) == x.dim():
+    elif len(output_size) == x.dim() and output_size[x._ragged_idx] >= 0:
         width = output_size[x._ragged_idx]
     else:
-        raise RuntimeError(f"to_padded_tensor(): output_size needs {x.dim()} entries")
+        raise RuntimeError(
+            f"to_padded_tensor(): needs {x.dim()} sizes, none negative, got {output_size}"
+        )
     padding = _as_element(padding, x.dtype)
     padded = _to_padded(values, x._offsets, padding, lengths=x._lengths, max_length=int(width))
     return _moved(padded, 1, x._ragged_idx)
@@ -155,7 +159,8 @@ def _mean_of_filled(
 
 def _as_element(number: float, dtype: torch.dtype) -> float:
     """`number` as `dtype` holds it, or the CPU's error if it overflows."""
-    return torch.full((), number, dtype=dtype, device="cpu").item()
+    # Two elements, because torch fills a single float16 without checking.
+    return torch.full((2,), number, dtype=dtype, device="cpu")[0].item()
 
 
 def _values(x: NestedTensor) -> torch.Tensor:

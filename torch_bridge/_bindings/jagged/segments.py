@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from jax import Array
 
-from torch_bridge._cpu_check import check_on_cpu
 from torch_bridge._edges import with_gradient
 from torch_bridge._kernel import spliced
 from torch_bridge._registry import FLOATS, Binding, Fix
-from xla_ops import _segments
-from xla_ops._jagged_checks import check_offsets
+from xla_ops._jagged_checks import check_offsets, check_shapes
+from xla_ops._jagged_segments import offsets_of, segment_reduce, segment_reduce_backward
 
 aten = torch.ops.aten
-_Spec = tuple[torch.Size, torch.dtype] | None
+_ALIASES = {"amax": "max", "amin": "min"}
+_Spec = tuple[int, torch.dtype] | None  # ndim and dtype
 
 
 def _example(x: torch.Tensor) -> object:
@@ -40,12 +40,14 @@ def _forward(
             "Move it with `.to(torch_xla.device())`."
         )
     _check_signature(*map(_spec, (data, lengths, indices, offsets)), reduce, axis)
-    if offsets is not None and offsets.is_cpu:
-        for vector in offsets.reshape(-1, offsets.shape[-1]).numpy():
-            check_offsets("segment_reduce", vector, data.shape[axis])
-    elif offsets is None and lengths is not None and lengths.is_cpu and not unsafe:
-        _check_lengths(lengths.numpy(), data.shape[axis])
-    return _reduce(data, *_segments_beside(data, lengths, offsets), reduce, _float(initial))
+    segments, are_lengths = _chosen(lengths, offsets)
+    _check_batches(data, segments)
+    if not are_lengths:
+        _check_offsets(segments, data.shape[axis])
+    elif segments.is_cpu and not unsafe:
+        _check_lengths(segments.numpy(), data.shape[axis])
+    segments, reduce = segments.to(data.device), _ALIASES.get(reduce, reduce)
+    return _reduce(data, segments, are_lengths, reduce, _float(initial))
 
 
 def _backward(
@@ -59,36 +61,55 @@ def _backward(
     axis: int = 0,
     initial: float | None = None,
 ) -> torch.Tensor:
-    segments = _segments_beside(data, lengths, offsets)
-    return _gradient(grad, output, data, *segments, reduce, _float(initial))
+    segments, are_lengths = _chosen(lengths, offsets)
+    segments, reduce = segments.to(data.device), _ALIASES.get(reduce, reduce)
+    return _gradient(grad, output, data, segments, are_lengths, reduce, _float(initial))
 
 
-@spliced
+@functools.partial(spliced, static=[2])
 def _reduce(data: Array, segments: Array, are_lengths: bool, *options: Any) -> Array:
-    offsets = _segments.offsets_of(segments) if are_lengths else segments
-    return _segments.segment_reduce(data, offsets, *options)
+    offsets = offsets_of(segments) if are_lengths else segments
+    return segment_reduce(data, offsets, *options)
 
 
-@spliced
+@functools.partial(spliced, static=[4])
 def _gradient(
     grad: Array, output: Array, data: Array, segments: Array, are_lengths: bool, *options: Any
 ) -> Array:
-    offsets = _segments.offsets_of(segments) if are_lengths else segments
-    return _segments.segment_reduce_backward(grad, output, data, offsets, *options)
+    offsets = offsets_of(segments) if are_lengths else segments
+    return segment_reduce_backward(grad, output, data, offsets, *options)
 
 
 @functools.lru_cache(maxsize=1024)
 def _check_signature(
     data: _Spec, lengths: _Spec, indices: _Spec, offsets: _Spec, reduce: str, axis: int
 ) -> None:
-    """Raise what the CPU raises whatever the tensors hold."""
+    """Raise what the CPU raises whatever the tensors hold.
+
+    `check_on_cpu` would make up segments that reach beyond the data, which the CPU then reads.
+    """
     stand_in, *segments = (
-        spec and torch.zeros((), dtype=spec[1], device="cpu").expand(spec[0])
+        spec and torch.zeros([1] * spec[0], dtype=spec[1], device="cpu")
         for spec in (data, lengths, indices, offsets)
     )
     options = dict(zip(("lengths", "indices", "offsets"), segments, strict=True))
-    # Without `unsafe` the CPU would object that the stand-in lengths do not add up.
-    check_on_cpu(aten.segment_reduce, (stand_in, reduce), {**options, "axis": axis, "unsafe": True})
+    aten.segment_reduce(stand_in, reduce, **options, axis=axis, unsafe=True)
+
+
+def _check_batches(data: torch.Tensor, segments: torch.Tensor) -> None:
+    batches = segments.shape[:-1]
+    if data.shape[: len(batches)] != batches:
+        raise RuntimeError(
+            f"segment_reduce needs segments for each batch of data of shape {tuple(data.shape)}, "
+            f"got shape {tuple(segments.shape)}"
+        )
+
+
+def _check_offsets(offsets: torch.Tensor, size: int) -> None:
+    check_shapes("segment_reduce", offsets.shape[-1:], None)
+    if offsets.is_cpu:
+        for vector in offsets.reshape(-1, offsets.shape[-1]).numpy():
+            check_offsets("segment_reduce", vector, size)
 
 
 def _check_lengths(lengths: np.ndarray, size: int) -> None:
@@ -99,16 +120,17 @@ def _check_lengths(lengths: np.ndarray, size: int) -> None:
         raise RuntimeError(f"segment_reduce needs lengths that add up to {size}, got {totals}")
 
 
-def _segments_beside(
-    data: torch.Tensor, lengths: torch.Tensor | None, offsets: torch.Tensor | None
+def _chosen(
+    lengths: torch.Tensor | None, offsets: torch.Tensor | None
 ) -> tuple[torch.Tensor, bool]:
+    """The segments, and whether they are lengths. As on the CPU, offsets win over lengths."""
     segments = lengths if offsets is None else offsets
     assert segments is not None
-    return segments.to(data.device), offsets is None
+    return segments, offsets is None
 
 
 def _spec(tensor: torch.Tensor | None) -> _Spec:
-    return None if tensor is None else (tensor.shape, tensor.dtype)
+    return None if tensor is None else (tensor.ndim, tensor.dtype)
 
 
 def _float(number: float | None) -> float | None:
