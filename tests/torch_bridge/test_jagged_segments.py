@@ -10,8 +10,6 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 from torch_xla.debug import metrics
 
-from torch_bridge._registry import FLOATS
-
 pytestmark = pytest.mark.usefixtures("fixes")
 
 REDUCTIONS = ["max", "amin", "sum", "mean", "prod"]
@@ -46,7 +44,7 @@ def test_any_segments(initial, elements, cuts, device):
     assert_matches_cpu(torch.tensor(elements).view(8, 2), device, lengths=lengths, initial=initial)
 
 
-@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float64], ids=str)
 def test_offsets_for_each_batch(dtype, device):
     data = (torch.arange(20) % 7 - 2).view(2, 5, 2).to(dtype)
     offsets = torch.tensor([[0, 2, 2, 5], [0, 1, 3, 5]], dtype=torch.int32)

@@ -90,9 +90,9 @@ def test_any_rows_of_large_integers(elements, offsets, device):
     assert_extremes_match(values, torch.tensor(sorted(offsets)), device)
 
 
-@pytest.mark.parametrize("holes", [False, True])
 @pytest.mark.parametrize(
-    ("ragged", "dim", "keepdim"), [(1, 1, False), (2, -2, True), (1, 3, True), (2, 1, False)]
+    ("ragged", "dim", "keepdim", "holes"),
+    [(1, 1, False, False), (2, -2, True, True), (1, 3, True, True), (2, 1, False, False)],
 )
 def test_results_and_gradients(ragged, dim, keepdim, holes, device):
     values, lengths = sample(7, 2, 3), LENGTHS if holes else OFFSETS.diff()

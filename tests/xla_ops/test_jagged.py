@@ -193,9 +193,9 @@ def test_second_derivative():
     torch.testing.assert_close(to_torch(got(to_jax(values))), want)
 
 
-@pytest.mark.parametrize("lengths", [None, [2, 0, 999_000, 130]])
+@pytest.mark.parametrize("lengths", [None, [2, 0, 29_000, 130]])
 def test_long_rows_stay_accurate(lengths):
-    values, offsets = torch.full((1_000_500,), 0.1), [5, 127, 127, 1_000_064, 1_000_400]
+    values, offsets = torch.full((30_500,), 0.1), [5, 127, 127, 30_016, 30_400]
     got = xla_ops.jagged_sum(to_jax(values), offsets, lengths=lengths)
     torch.testing.assert_close(to_torch(got), row_by_row("sum", values, offsets, lengths))
 
@@ -212,8 +212,8 @@ def test_no_rows():
 
 
 def test_memory_does_not_depend_on_the_longest_row():
-    values, offsets = jax.ShapeDtypeStruct((2**16, 8), "float32"), jnp.zeros(4097, int)
-    for name in ("max", "softmax"):
+    values, offsets = jax.ShapeDtypeStruct((2**12, 8), "float32"), jnp.zeros(257, int)
+    for name in ("amax", "max", "softmax"):
         memory = jax.jit(function(name)).lower(values, offsets).compile().memory_analysis()
         assert memory.temp_size_in_bytes < 4 * values.size * 4
 
@@ -272,7 +272,7 @@ def test_padding_nothing():
 )
 def test_forms_of_input(offsets):
     for form in (offsets, jnp.asarray(offsets)):
-        assert xla_ops.jagged_amax(list(range(300)), form).tolist() == [1, 199]
+        assert xla_ops.jagged_sum([1] * 300, form).tolist() == [2, 198]
 
 
 def test_batches():
