@@ -14,7 +14,7 @@ import torch_xla
 import torch_bridge
 import xla_ops
 
-ROUNDS = 9
+ROUNDS = 11
 WIDTH = 32
 EVEN = [64] * 4096
 SKEWED = [16] * 4095 + [4096]
@@ -35,12 +35,13 @@ def amax_on(device: torch.device | str, lengths: list[int]) -> Callable[[], torc
 def milliseconds(*calls: Callable[[], object]) -> list[float]:
     """The median time of each call. They take turns, so that a busy machine slows them all."""
     times: list[list[float]] = [[] for _ in calls]
-    for _ in range(ROUNDS + 1):
+    for _ in range(ROUNDS):
         for call, record in zip(calls, times, strict=True):
+            call()  # untimed: it compiles, and lets the other side's threads go idle
             start = time.perf_counter()
             call()
             record.append(time.perf_counter() - start)
-    return [statistics.median(record[1:]) * 1e3 for record in times]  # the first round compiles
+    return [statistics.median(record) * 1e3 for record in times]
 
 
 def megabytes(lengths: list[int]) -> float:

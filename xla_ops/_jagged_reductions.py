@@ -124,5 +124,5 @@ def _bound(x: Array, rows: Rows, largest: bool) -> Array:
     return rows.combine(scatter, x, _identity(x.dtype, largest))
 
 
-def _identity(dtype: np.dtype, largest: bool) -> np.generic:
-    return max_identity(dtype) if largest else min_identity(dtype)
+def _identity(dtype: np.dtype, largest: bool) -> np.ndarray:
+    return np.asarray(max_identity(dtype) if largest else min_identity(dtype))

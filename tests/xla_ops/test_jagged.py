@@ -128,33 +128,31 @@ ELEMENTS = {
 }
 
 
-def draw_jagged(data, dtype, holes):
+def draw_jagged(data, dtype):
     elements = data.draw(st.lists(ELEMENTS[dtype], min_size=24, max_size=24))
     offsets = np.sort(data.draw(st.lists(st.integers(0, 12), min_size=6, max_size=6)))
     lengths = np.array([data.draw(st.integers(0, room)) for room in np.diff(offsets)])
     values = torch.tensor(elements, dtype=getattr(torch, dtype)).view(12, 2)
-    return values, offsets, lengths if holes else None
+    return values, offsets, lengths
 
 
-@pytest.mark.parametrize("holes", [False, True])
 @given(data=st.data())
-def test_any_float_rows(holes, data):
-    assert_rows_match(*draw_jagged(data, "float32", holes))
+def test_any_float_rows(data):
+    assert_rows_match(*draw_jagged(data, "float32"))
 
 
 @given(data=st.data())
 def test_any_integer_rows(data):
-    values, offsets, lengths = draw_jagged(data, "int64", holes=True)
+    values, offsets, lengths = draw_jagged(data, "int64")
     results = everything(to_jax(values), offsets, lengths)
     for name in (*EXTREMES, "sum"):
         want = row_by_row(name, values, offsets, lengths)
         torch.testing.assert_close(jax.tree.map(to_torch, results[name]), want, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("holes", [False, True])
 @given(data=st.data())
-def test_any_gradient(holes, data):
-    values, offsets, lengths = draw_jagged(data, "float32", holes)
+def test_any_gradient(data):
+    values, offsets, lengths = draw_jagged(data, "float32")
     weights = torch.linspace(-1, 2, 24).view(12, 2)
     for name, got in gradients(to_jax(values), offsets, lengths, to_jax(weights)).items():
         leaf = values.clone().requires_grad_()

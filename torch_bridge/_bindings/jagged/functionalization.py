@@ -45,6 +45,6 @@ def _is_wrapped(argument: Any) -> bool:
 
 
 def _wrapped(tensor: torch.Tensor) -> torch.Tensor:
-    if isinstance(tensor, NestedTensor) or not tensor.is_xla or _is_wrapped(tensor):
+    if isinstance(tensor, NestedTensor) or tensor.device.type != "xla" or _is_wrapped(tensor):
         return tensor
     return torch._to_functional_tensor(tensor)

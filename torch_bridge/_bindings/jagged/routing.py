@@ -76,12 +76,12 @@ def _example(x: torch.Tensor) -> tuple[torch.Tensor, ...]:
 
 def _on_xla(argument: Any) -> bool:
     if isinstance(argument, NestedTensor):
-        return argument._values.is_xla
+        return _on_xla(argument._values)
     if isinstance(argument, torch.device):
         return argument.type == "xla"
     if isinstance(argument, list | tuple):
         return any(map(_on_xla, argument))
-    return isinstance(argument, torch.Tensor) and argument.is_xla
+    return isinstance(argument, torch.Tensor) and argument.device.type == "xla"
 
 
 def _torch_function(stock: Kernel, func: Any, /, *args: Any, **kwargs: Any) -> Any:

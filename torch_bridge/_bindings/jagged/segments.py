@@ -34,7 +34,7 @@ def _forward(
     unsafe: bool = False,
     initial: float | None = None,
 ) -> torch.Tensor:
-    if not data.is_xla:
+    if data.device.type != "xla":
         raise RuntimeError(
             f"segment_reduce got segments on the XLA device, but `data` is on {data.device}. "
             "Move it with `.to(torch_xla.device())`."
