@@ -1,18 +1,26 @@
-"""The command line: `python -m stablehlo export`."""
+"""The command line: `python -m stablehlo export` and `check`."""
 
 import argparse
+import contextlib
+import functools
 import sys
 from pathlib import Path
 
-from stablehlo import export
+import jax
+
+from stablehlo import export, load
+from stablehlo._check import DTYPES, Case, Check, op_cases
 from stablehlo._lowering import PLATFORMS
 from stablehlo._notation import parse_arguments
+from stablehlo._tpu import TOPOLOGIES, compile_for_chip, libtpu_version
+from stablehlo._worker import Worker
 
 
 def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m stablehlo")
     commands = parser.add_subparsers(dest="command", required=True)
     _add_export(commands.add_parser("export", help="write an op of xla_ops as StableHLO"))
+    _add_check(commands.add_parser("check", help="compile the ops for TPUs, without a TPU"))
     options = parser.parse_args(argv)
     try:
         return options.run(options)
@@ -46,6 +54,38 @@ def _export(options: argparse.Namespace) -> int:
     else:
         print(module, end="")
     return 0
+
+
+def _add_check(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("ops", nargs="*", metavar="OP", help="functions of xla_ops; by default all")
+    add("--chips", nargs="+", choices=TOPOLOGIES, default=list(TOPOLOGIES))
+    add("--dtypes", nargs="+", choices=DTYPES, default=DTYPES, metavar="DTYPE", help="default: all")
+    add("--size", type=int, default=16, help="the side of a square input; default: %(default)s")
+    add("--gradients", action="store_true", help="compile each op's gradient too")
+    add("--modules", nargs="+", type=Path, metavar="FILE", help="StableHLO files, in place of ops")
+    add(
+        "--max-seconds",
+        type=float,
+        default=20,
+        help="a longer compile fails, and is stopped at ten times this; default: %(default)s",
+    )
+    parser.set_defaults(run=_check)
+
+
+def _check(options: argparse.Namespace) -> int:
+    if options.max_seconds < 1:
+        raise ValueError(f"--max-seconds must be at least 1, got {options.max_seconds}")
+    if options.modules and (options.ops or options.gradients):
+        raise ValueError("--modules takes the place of OP and --gradients")
+    if options.modules:
+        rows = iter([(f.name, [Case("module", load(f.read_bytes()))]) for f in options.modules])
+    else:
+        rows = op_cases(options.ops, options.dtypes, options.size, options.gradients)
+    print(f"jax {jax.__version__}, libtpu {libtpu_version()}; compiled only, nothing runs\n")
+    with contextlib.closing(Worker(timeout=10 * options.max_seconds)) as worker:
+        compiler = functools.partial(worker.call, compile_for_chip)
+        return 0 if Check(compiler, options.chips, options.max_seconds).run(rows) else 1
 
 
 if __name__ == "__main__":

@@ -1,0 +1,154 @@
+"""Compiling every op at every dtype, and reporting what falls short."""
+
+import collections
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from stablehlo._call import op_named
+from stablehlo._catalog import Example, examples
+from stablehlo._lowering import Module, lower
+from stablehlo._tpu import Compiled, Rejected
+from stablehlo._worker import WorkerLost
+
+# Every dtype that torch_xla has.
+DTYPES = (
+    "bool",
+    *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
+    *("float8_e4m3fn", "float8_e5m2", "float16", "bfloat16", "float32", "float64"),
+    *("complex64", "complex128"),
+)
+_ROW = "{:<34}{:<6}{:>9}{:>9}{:>9}{:>13}{:>14}  {}"
+
+Compiler = Callable[[Module, str], Compiled]
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    """One module to compile. It is None if the op refuses the dtype as it is traced."""
+
+    dtype: str
+    module: Module | None
+    elementwise: bool = False
+
+
+def op_cases(
+    names: Sequence[str], dtypes: Sequence[str], size: int, gradients: bool
+) -> Iterator[tuple[str, list[Case]]]:
+    """The cases of the ops in `names`, or of all. Each is lowered when its turn comes."""
+    catalogs = {dtype: examples((size, size), dtype) for dtype in dtypes}
+    wanted = {op_named(name) for name in names}
+    keys = [key for key, e in catalogs[dtypes[0]].items() if not names or e.fn in wanted]
+
+    def rows() -> Iterator[tuple[str, list[Case]]]:
+        for key in keys:
+            chosen = {dtype: catalog[key] for dtype, catalog in catalogs.items()}
+            cases = [Case(d, _lowered(e, *e.inputs), e.elementwise) for d, e in chosen.items()]
+            yield key, cases
+            if gradients and (backward := [*_gradient_cases(chosen, cases)]):
+                yield f"{key} (gradient)", backward
+
+    return rows()
+
+
+class Check:
+    """Prints a row for each op and chip, with the worst figures over its dtypes."""
+
+    def __init__(self, compiler: Compiler, chips: Sequence[str], max_seconds: float) -> None:
+        self._compiler, self._chips, self._max_seconds = compiler, chips, max_seconds
+        self._lacks: dict[tuple[str, str], bool] = {}
+        self._problems: list[str] = []
+        self._totals: collections.Counter[str] = collections.Counter()
+
+    def run(self, rows: Iterator[tuple[str, list[Case]]]) -> bool:
+        """Whether every case compiled in time, and each elementwise one as one kernel."""
+        heads = ("compiled", "seconds", "kernels", "accessed MB", "temporary MB", "refuses")
+        print(_ROW.format("op", "chip", *heads))
+        for name, cases in rows:
+            refused = " ".join(case.dtype for case in cases if not case.module)
+            for chip in self._chips:
+                done = [found for case in cases if (found := self._try(name, case, chip))]
+                figures = _worst(done) if done else ("-",) * 4
+                row = _ROW.format(name, chip, f"{len(done)}/{len(cases)}", *figures, refused)
+                print(row.rstrip(), flush=True)
+        print()
+        for (chip, dtype), lacks in self._lacks.items():
+            if lacks:
+                print(f"{chip} has no {dtype} with this libtpu: even x + y is rejected")
+        for problem in self._problems:
+            print(problem)
+        counts = ", ".join(f"{count} {outcome}" for outcome, count in sorted(self._totals.items()))
+        print(f"{counts}; {len(self._problems)} problems")
+        return not self._problems
+
+    def _try(self, name: str, case: Case, chip: str) -> Compiled | None:
+        if not case.module:
+            self._totals["refused by the op"] += 1
+            return None
+        if case.dtype in DTYPES and self._chip_lacks(chip, case.dtype):
+            self._totals["of a dtype that the chip lacks"] += 1
+            return None
+        where = f"{name} {case.dtype} on {chip}"
+        try:
+            compiled = self._compiler(case.module, chip)
+        except (Rejected, WorkerLost) as error:
+            outcome = "rejected" if isinstance(error, Rejected) else "aborted"
+            self._totals[outcome] += 1
+            self._problems.append(f"{outcome.upper()} {where}: {error}")
+            return None
+        self._totals["compiled"] += 1
+        if compiled.seconds > self._max_seconds:
+            self._problems.append(f"SLOW {where}: {compiled.seconds:.1f} s")
+        if case.elementwise and compiled.kernels > 1:
+            self._problems.append(f"UNFUSED {where}: {compiled.kernels} kernels")
+        return compiled
+
+    def _chip_lacks(self, chip: str, dtype: str) -> bool:
+        if (chip, dtype) not in self._lacks:
+            x = jax.ShapeDtypeStruct((8,), dtype)
+            try:
+                self._compiler(lower(jnp.add, x, x, platform="tpu"), chip)
+                self._lacks[chip, dtype] = False
+            except (Rejected, WorkerLost):
+                self._lacks[chip, dtype] = True
+        return self._lacks[chip, dtype]
+
+
+def _lowered(fn: Callable[..., Any], *inputs: Any) -> Module | None:
+    try:
+        return lower(fn, *inputs, platform="tpu")
+    except (TypeError, ValueError, NotImplementedError):
+        return None
+
+
+def _gradient_cases(chosen: Mapping[str, Example], cases: Sequence[Case]) -> Iterator[Case]:
+    for case in cases:
+        results = _inexact(case.module.outputs) if case.module else []
+        if results and jnp.issubdtype(case.dtype, jnp.inexact):
+            example = chosen[case.dtype]
+            yield Case(case.dtype, _lowered(_pullback(example), *example.inputs, *results))
+
+
+def _pullback(example: Example) -> Callable[..., Any]:
+    """The function from (*inputs, *cotangents of the inexact results) to the gradients."""
+
+    def gradients(*arrays: jax.Array) -> list[jax.Array]:
+        inputs, cotangents = arrays[: len(example.inputs)], arrays[len(example.inputs) :]
+        _, vjp = jax.vjp(lambda *primals: _inexact(example(*primals)), *inputs)
+        return _inexact(vjp(list(cotangents)))
+
+    return gradients
+
+
+def _inexact(tree: Any) -> list[Any]:
+    return [leaf for leaf in jax.tree.leaves(tree) if jnp.issubdtype(leaf.dtype, jnp.inexact)]
+
+
+def _worst(results: Sequence[Compiled]) -> tuple[str, ...]:
+    seconds, kernels, accessed, temporary = map(
+        max, zip(*map(dataclasses.astuple, results), strict=True)
+    )
+    return f"{seconds:.2f}", str(kernels), f"{accessed / 1e6:.1f}", f"{temporary / 1e6:.1f}"
