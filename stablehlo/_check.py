@@ -21,18 +21,23 @@ DTYPES = (
     *("float8_e4m3fn", "float8_e5m2", "float16", "bfloat16", "float32", "float64"),
     *("complex64", "complex128"),
 )
-_ROW = "{:<34}{:<6}{:>9}{:>9}{:>9}{:>13}{:>14}  {}"
+_ROW = "{:<32}{:<5}{:>8}{:>9}  {:<13}{:>7}{:>13}{:>14}  {}"
 
 Compiler = Callable[[Module, str], Compiled]
 
 
 @dataclasses.dataclass(frozen=True)
 class Case:
-    """One module to compile. It is None if the op refuses the dtype as it is traced."""
+    """One module to compile. In its place stands the exception, if tracing raised one."""
 
     dtype: str
-    module: Module | None
+    module: Module | Exception
     elementwise: bool = False
+
+    @property
+    def refused(self) -> bool:
+        """Whether the op declines the dtype, before anything could reach a device."""
+        return isinstance(self.module, TypeError | ValueError | NotImplementedError)
 
 
 def op_cases(
@@ -65,33 +70,44 @@ class Check:
 
     def run(self, rows: Iterator[tuple[str, list[Case]]]) -> bool:
         """Whether every case compiled in time, and each elementwise one as one kernel."""
-        heads = ("compiled", "seconds", "kernels", "accessed MB", "temporary MB", "refuses")
+        heads = (
+            "compiled",
+            "seconds",
+            "slowest",
+            "kernels",
+            "accessed MB",
+            "temporary MB",
+            "refuses",
+        )
         print(_ROW.format("op", "chip", *heads))
         for name, cases in rows:
-            refused = " ".join(case.dtype for case in cases if not case.module)
+            refused = " ".join(case.dtype for case in cases if case.refused)
             for chip in self._chips:
-                done = [found for case in cases if (found := self._try(name, case, chip))]
-                figures = _worst(done) if done else ("-",) * 4
+                known = len(self._problems)
+                done = {c.dtype: found for c in cases if (found := self._try(name, c, chip))}
+                figures = _worst(done) if done else ("-",) * 5
                 row = _ROW.format(name, chip, f"{len(done)}/{len(cases)}", *figures, refused)
-                print(row.rstrip(), flush=True)
+                print(row.rstrip(), *self._problems[known:], sep="\n  ", flush=True)
         print()
         for (chip, dtype), lacks in self._lacks.items():
             if lacks:
                 print(f"{chip} has no {dtype} with this libtpu: even x + y is rejected")
-        for problem in self._problems:
-            print(problem)
         counts = ", ".join(f"{count} {outcome}" for outcome, count in sorted(self._totals.items()))
         print(f"{counts}; {len(self._problems)} problems")
         return not self._problems
 
     def _try(self, name: str, case: Case, chip: str) -> Compiled | None:
-        if not case.module:
+        if case.refused:
             self._totals["refused by the op"] += 1
             return None
         if case.dtype in DTYPES and self._chip_lacks(chip, case.dtype):
             self._totals["of a dtype that the chip lacks"] += 1
             return None
         where = f"{name} {case.dtype} on {chip}"
+        if isinstance(case.module, Exception):
+            self._totals["failed in tracing"] += 1
+            self._problems.append(f"FAILED {where}: {case.module!r}")
+            return None
         try:
             compiled = self._compiler(case.module, chip)
         except (Rejected, WorkerLost) as error:
@@ -117,16 +133,16 @@ class Check:
         return self._lacks[chip, dtype]
 
 
-def _lowered(fn: Callable[..., Any], *inputs: Any) -> Module | None:
+def _lowered(fn: Callable[..., Any], *inputs: Any) -> Module | Exception:
     try:
         return lower(fn, *inputs, platform="tpu")
-    except (TypeError, ValueError, NotImplementedError):
-        return None
+    except Exception as error:
+        return error
 
 
 def _gradient_cases(chosen: Mapping[str, Example], cases: Sequence[Case]) -> Iterator[Case]:
     for case in cases:
-        results = _inexact(case.module.outputs) if case.module else []
+        results = _inexact(case.module.outputs) if isinstance(case.module, Module) else []
         if results and jnp.issubdtype(case.dtype, jnp.inexact):
             example = chosen[case.dtype]
             yield Case(case.dtype, _lowered(_pullback(example), *example.inputs, *results))
@@ -147,8 +163,14 @@ def _inexact(tree: Any) -> list[Any]:
     return [leaf for leaf in jax.tree.leaves(tree) if jnp.issubdtype(leaf.dtype, jnp.inexact)]
 
 
-def _worst(results: Sequence[Compiled]) -> tuple[str, ...]:
-    seconds, kernels, accessed, temporary = map(
-        max, zip(*map(dataclasses.astuple, results), strict=True)
+def _worst(results: Mapping[str, Compiled]) -> tuple[str, ...]:
+    columns = zip(*map(dataclasses.astuple, results.values()), strict=True)
+    seconds, kernels, accessed, temporary = map(max, columns)
+    slowest = max(results, key=lambda dtype: results[dtype].seconds)
+    return (
+        f"{seconds:.2f}",
+        slowest,
+        str(kernels),
+        f"{accessed / 1e6:.1f}",
+        f"{temporary / 1e6:.1f}",
     )
-    return f"{seconds:.2f}", str(kernels), f"{accessed / 1e6:.1f}", f"{temporary / 1e6:.1f}"
