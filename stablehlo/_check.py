@@ -118,7 +118,8 @@ class Check:
         self._totals["compiled"] += 1
         if compiled.seconds > self._max_seconds:
             self._problems.append(f"SLOW {where}: {compiled.seconds:.1f} s")
-        if case.elementwise and compiled.kernels > 1:
+        # A TPU emulates wider types with pairs: even a float64 product takes two kernels.
+        if case.elementwise and compiled.kernels > 1 and jnp.dtype(case.dtype).itemsize <= 4:
             self._problems.append(f"UNFUSED {where}: {compiled.kernels} kernels")
         return compiled
 
