@@ -64,6 +64,7 @@ def _add_check(parser: argparse.ArgumentParser) -> None:
     add("--size", type=int, default=16, help="the side of a square input; default: %(default)s")
     add("--gradients", action="store_true", help="compile each op's gradient too")
     add("--modules", nargs="+", type=Path, metavar="FILE", help="StableHLO files, in place of ops")
+    add("--allow", nargs="+", default=[], metavar="OP:DTYPE", help="rejections that do not fail")
     add(
         "--max-seconds",
         type=float,
@@ -85,7 +86,8 @@ def _check(options: argparse.Namespace) -> int:
     print(f"jax {jax.__version__}, libtpu {libtpu_version()}; compiled only, nothing runs\n")
     with contextlib.closing(Worker(timeout=10 * options.max_seconds)) as worker:
         compiler = functools.partial(worker.call, compile_for_chip)
-        return 0 if Check(compiler, options.chips, options.max_seconds).run(rows) else 1
+        check = Check(compiler, options.chips, options.max_seconds, options.allow)
+        return 0 if check.run(rows) else 1
 
 
 if __name__ == "__main__":

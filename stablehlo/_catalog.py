@@ -124,12 +124,11 @@ def examples(shape: tuple[int, int], dtype: DTypeLike) -> dict[str, Example]:
             mode,
         )
 
-    if "jagged_amax" in functions:
-        offsets, width = _offsets(count, rows, with_end=True), -(-rows // count)
-        for name in _JAGGED:
-            add(f"jagged_{name}", x, offsets)
-        add("jagged_to_padded", x, offsets, scalar, max_length=width)
-        add("jagged_from_padded", data(count, width, columns), offsets, total_length=rows)
+    offsets, width = _offsets(count, rows, with_end=True), -(-rows // count)
+    for name in _JAGGED:
+        add(f"jagged_{name}", x, offsets)
+    add("jagged_to_padded", x, offsets, scalar, max_length=width)
+    add("jagged_from_padded", data(count, width, columns), offsets, total_length=rows)
     return dict(sorted(found.items()))
 
 

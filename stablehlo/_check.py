@@ -62,7 +62,10 @@ def op_cases(
 class Check:
     """Prints a row for each op and chip, with the worst figures over its dtypes."""
 
-    def __init__(self, compiler: Compiler, chips: Sequence[str], max_seconds: float) -> None:
+    def __init__(
+        self, compiler: Compiler, chips: Sequence[str], max_seconds: float, allowed: Sequence[str]
+    ) -> None:
+        self._allowed = allowed
         self._compiler, self._chips, self._max_seconds = compiler, chips, max_seconds
         self._lacks: dict[tuple[str, str], bool] = {}
         self._problems: list[str] = []
@@ -112,6 +115,9 @@ class Check:
             compiled = self._compiler(case.module, chip)
         except (Rejected, WorkerLost) as error:
             outcome = "rejected" if isinstance(error, Rejected) else "aborted"
+            if outcome == "rejected" and f"{name}:{case.dtype}" in self._allowed:
+                self._totals[f"rejected as allowed ({name} {case.dtype})"] += 1
+                return None
             self._totals[outcome] += 1
             self._problems.append(f"{outcome.upper()} {where}: {error}")
             return None
