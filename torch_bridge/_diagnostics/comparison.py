@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import io
 import math
 import random
 import traceback
@@ -88,6 +89,10 @@ class Comparison:
         if not callable(fn_or_module):
             kind = type(fn_or_module).__name__
             raise TypeError(f"compare takes a function or a module, then its inputs; got a {kind}")
+        for value in (*args, *kwargs.values()):
+            if isinstance(value, Iterator) and not isinstance(value, io.IOBase):
+                kind = type(value).__name__
+                raise TypeError(f"the program runs more than once, so pass a list, not a {kind}")
         device = torch.device(self.device or "xla")
         if device.type == "xla" and device.index is None:
             device = _runtime.device()
@@ -99,11 +104,15 @@ class Comparison:
             notes = _reasons_against_whole(replay)
             if differences and error:
                 notes.append(f"The run ended early, with a {type(error).__name__}.")
-            elif error and replay.without_cpu_kernel:
+            elif error and (replay.without_cpu_kernel or replay.met_scan):
                 raise error
             elif error or not (differences or notes):
                 progress.show("running the whole program on both sides", at_once=True)
-                differences = self._compare_whole(program, error)
+                differences = self._compare_whole(program)
+                if error and not differences:
+                    notes.append(f"Only the outputs were compared after this error: {error!r:.200}")
+        if not replay.checked:
+            notes.append("No op was checked: the program computed nothing on the device.")
         if replay.narrow_sums:
             notes.append(
                 f"{replay.narrow_sums} float16 products are only as exact as a sum kept in "
@@ -136,10 +145,10 @@ class Comparison:
                 fixes[key] = fix_for(example, forward_op, device, self.tolerances)
             yield _difference(replay.sites[site], mismatch, fixes[key])
 
-    def _compare_whole(self, program: "_Program", error: Exception | None) -> list[Difference]:
+    def _compare_whole(self, program: "_Program") -> list[Difference]:
         """Find what no single op shows: fusion, a branch on the device, or rounding that grows."""
         cpu = program.run(_CPU, KeepOnCpu(program.device))
-        device = _Outcome({}, {}, error) if error else program.run(program.device)
+        device = program.run(program.device)
         if mismatch := exception_mismatch(cpu.error, device.error):
             site = Site("the program", None, _raised_at(device.error or cpu.error), False)
             return [_difference(site, mismatch)]
@@ -277,6 +286,10 @@ def _reasons_against_whole(replay: Replay) -> list[str]:
         reasons.append(f"random ops were skipped ({', '.join(sorted(replay.random))})")
     if ops := sorted(replay.without_cpu_kernel):
         reasons.append(f"ops that cannot run on the CPU were skipped ({', '.join(ops)})")
+    if ops := sorted(replay.other_choices):
+        reasons.append(f"the device chose other ties or signs, as it may ({', '.join(ops)})")
+    if replay.met_scan:
+        reasons.append("the ops inside torch_xla's `scan`, which `nn.GRU` uses, were skipped")
     if replay.used_autocast:
         reasons.append("autocast picks dtypes by device")
     return [f"The program's outputs were not compared: {reason}." for reason in reasons]

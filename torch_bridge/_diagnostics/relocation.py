@@ -3,6 +3,7 @@
 import collections
 import copy
 import functools
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -68,6 +69,8 @@ class Relocation:
         return self._object(value, name, reach - 1, private) if reach else value
 
     def _tensor(self, tensor: torch.Tensor, name: str) -> torch.Tensor:
+        if torch.nn.parameter.is_lazy(tensor):
+            raise ValueError(f"{name} has no shape yet. Run the lazy module once, then compare.")
         leaf = tensor.detach().to(self._device, copy=True).requires_grad_(tensor.requires_grad)
         if isinstance(tensor, torch.nn.Parameter):
             leaf = torch.nn.Parameter(leaf, tensor.requires_grad)
@@ -171,8 +174,10 @@ class KeepOnCpu(TorchFunctionMode):
     def __torch_function__(
         self, fn: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        args, kwargs = tree_map(self._to_cpu, (args, kwargs or {}))
-        return fn(*args, **kwargs)
+        # The device's own package, as in `torch_xla.sync()`, must still find its device.
+        if not sys._getframe(1).f_globals.get("__name__", "").startswith(f"torch_{self._type}"):
+            args, kwargs = tree_map(self._to_cpu, (args, kwargs))
+        return fn(*args, **(kwargs or {}))
 
     def _to_cpu(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):

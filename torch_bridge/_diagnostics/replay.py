@@ -48,6 +48,7 @@ class Replay(Tracer):
         self._examples: dict[tuple[Any, ...], Call] = {}
         self.findings: list[Finding] = []
         self.narrow_sums = 0
+        self.other_choices: set[str] = set()
         self.fallbacks: collections.Counter[tuple[int, OpOverload]] = collections.Counter()
         self.checked = 0
         self.random: set[str] = set()
@@ -92,6 +93,8 @@ class Replay(Tracer):
         verdict = judge(on_cpu, expected, actual, self._tolerances)
         self._record(site, on_cpu, verdict.mismatch)
         self.narrow_sums += verdict.narrow_sum
+        if verdict.other_choice:
+            self.other_choices.add(str(call.op))
         for index in note_indices(call):
             if results[index] is not None:
                 self._cpu_notes[results[index]] = expected[index]

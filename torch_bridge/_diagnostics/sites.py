@@ -3,13 +3,15 @@
 import dataclasses
 import sys
 from types import CodeType, FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 _NOT_THE_USERS = ("torch.", "torch_xla.", "torch_bridge._", "contextlib.")
 _BACKWARD_ENTRY = torch.autograd.graph._engine_run_backward.__code__
+# It traces its body on tensors that hold no data, which can be neither read nor watched.
+_SCAN = "torch_xla.experimental.scan"
 _REMEMBERED_NODES = 2**17
 
 
@@ -54,18 +56,19 @@ class Locator:
 
     def __init__(self) -> None:
         self._paths = WeakIdKeyDictionary()
-        # By id, as code is slow to hash: the code, whether it is the user's, and a module's.
-        self._roles: dict[int, tuple[CodeType, bool, bool]] = {}
+        # By id, as code is slow to hash: whether it is the user's, a module's, a scan's.
+        self._roles: dict[int, tuple[CodeType, bool, bool, bool]] = {}
         self._origins = [Place()] * _REMEMBERED_NODES  # a ring, so that it never grows
         self._first_node = self._next_node = torch.autograd._get_sequence_nr()
         self._previous = Place()
+        self.inside_scan = False  # as of the latest `locate`
 
     def has_new_nodes(self) -> bool:
         return torch.autograd._get_sequence_nr() != self._next_node
 
     def locate(self, op: object) -> Place:
         """The place of `op`, which is about to run. Autograd has just made its node, if any."""
-        node = torch._C._current_autograd_node()
+        node: Any = torch._C._current_autograd_node()
         module, source = self._read_stack(stop_at=_BACKWARD_ENTRY if node else None)
         if node is None or module is not None:  # a checkpoint runs modules inside a backward pass
             place = Place(module, source, False, op)
@@ -91,10 +94,11 @@ class Locator:
         return self._origins[number % _REMEMBERED_NODES] if known else Place()
 
     def _read_stack(self, stop_at: CodeType | None) -> tuple[str | None, str | None]:
-        source, methods = None, []
+        source, methods, self.inside_scan = None, [], False
         frame: FrameType | None = sys._getframe(1)
         while frame is not None and (code := frame.f_code) is not stop_at:
-            _, is_source, is_method = self._roles.get(id(code)) or self._learn_role(frame)
+            _, is_source, is_method, is_scan = self._roles.get(id(code)) or self._learn(frame)
+            self.inside_scan |= is_scan
             if is_source and source is None:
                 source = f"{code.co_filename}:{frame.f_lineno}"
             if is_method:
@@ -102,10 +106,11 @@ class Locator:
             frame = frame.f_back
         return self._path(methods), source
 
-    def _learn_role(self, frame: FrameType) -> tuple[CodeType, bool, bool]:
+    def _learn(self, frame: FrameType) -> tuple[CodeType, bool, bool, bool]:
         code = frame.f_code
         is_method = code.co_varnames[:1] == ("self",) and _module_of(frame) is not None
-        self._roles[id(code)] = code, is_users(frame), is_method
+        is_scan = frame.f_globals.get("__name__") == _SCAN
+        self._roles[id(code)] = code, is_users(frame), is_method, is_scan
         return self._roles[id(code)]
 
     def _path(self, methods: list[FrameType]) -> str | None:

@@ -24,6 +24,7 @@ from torch_bridge._diagnostics.sites import Locator, Place, Site
 from torch_bridge._registry import all_fixes
 
 _AFTER_IN_PLACE_OP = torch.ops.aten._propagate_xla_data.default
+_FAKE_MODE = torch._C._TorchDispatchModeKey.FAKE
 
 
 class Tracer(TorchDispatchMode, abc.ABC):
@@ -33,6 +34,7 @@ class Tracer(TorchDispatchMode, abc.ABC):
         super().__init__()
         self.sites: list[Site] = []
         self.places: list[Place] = []
+        self.met_scan = False
         self._on_xla = on_xla
         self._numbers: dict[tuple[Any, ...], int] = {}
         # The latest op that computed something: its site, itself and its first operand's id.
@@ -65,6 +67,8 @@ class Tracer(TorchDispatchMode, abc.ABC):
         self, op: OpOverload, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
+        if torch._C._get_dispatch_mode(_FAKE_MODE):  # a compiler is tracing, with no data
+            return op(*args, **kwargs)
         if op is _AFTER_IN_PLACE_OP:
             self._rename_as_in_place(args[0])
             return op(*args)
@@ -72,7 +76,11 @@ class Tracer(TorchDispatchMode, abc.ABC):
             if self._locator.has_new_nodes():
                 self._locator.locate(op)
             return op(*args, **kwargs)
-        site = self._number(op, self._locator.locate(op))
+        place = self._locator.locate(op)
+        if self._locator.inside_scan:
+            self.met_scan = True
+            return op(*args, **kwargs)
+        site = self._number(op, place)
         if args and not _maintains_views(op):
             first = args[0][0] if type(args[0]) is list and args[0] else args[0]
             self._latest = site, op, id(first)
@@ -81,6 +89,8 @@ class Tracer(TorchDispatchMode, abc.ABC):
     def observe_whole(self, call: Call, run: Callable[[], Any]) -> Any:
         """Observe an op above autograd, as one op, whatever torch_xla makes of it."""
         place = self._locator.locate(call.op)
+        if self._locator.inside_scan:
+            return run()
         with _disable_current_modes():
             result = self.observe(call, self._number(call.op, place), run)
         self._locator.claim_nodes(place)

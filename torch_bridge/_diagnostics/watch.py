@@ -24,8 +24,11 @@ from torch_bridge._diagnostics.call import Call, spread
 from torch_bridge._diagnostics.sites import Site
 from torch_bridge._diagnostics.tracer import Tracer
 from torch_bridge._kernel import spliced
+from torch_bridge._splice import scalar_on_device
 
 _NO_ALARM = -1
+# XLA would fuse the whole chain of checks into one kernel, which takes minutes to compile.
+_SITES_PER_FUSION = 4
 # What these give was in their arguments, or is uninitialised memory.
 _ONLY_MOVE = frozenset(
     [
@@ -122,7 +125,6 @@ class _Watcher(Tracer):
         self._overflow = overflow
         self._on_device: dict[torch.device, torch.Tensor] = {}
         self._on_host = _NO_ALARM
-        self._uploaded: dict[tuple[int, torch.device], torch.Tensor] = {}
         self._reads_since_sync: set[int] = set()
         self._syncs = 0
 
@@ -142,11 +144,15 @@ class _Watcher(Tracer):
             return run()
         if name in ("copy", "copy_"):
             operands = operands[1:]  # the first is only written over
+        elif outs := _out_names(call.op):
+            read = {key: value for key, value in call.kwargs.items() if key not in outs}
+            operands = call._replace(kwargs=read).operands()
         inputs = list(filter(_can_hold_nan, operands))
         if call.op._schema.is_mutable:
             inputs = [x.clone() for x in inputs]
         result = run()
-        if outputs := list(filter(_can_hold_nan, spread([result]))):
+        results = spread(call.written() if result is None else [result])
+        if outputs := list(filter(_can_hold_nan, results)):
             self._check(call.op, site, inputs, outputs, operands)
         return result
 
@@ -176,11 +182,10 @@ class _Watcher(Tracer):
         if device.type == "xla":
             alarm = self._on_device.get(device)
             if alarm is None:
-                alarm = _runtime.upload(_int32(_NO_ALARM), device)
-            number = self._uploaded.get((site, device))
-            if number is None:
-                number = self._uploaded[site, device] = _runtime.upload(_int32(site), device)
-            self._on_device[device] = _recorder()(alarm, number, *rule, *inputs, *outputs)
+                alarm = scalar_on_device(_NO_ALARM, torch.int32, device, "no alarm")
+            number = scalar_on_device(site, torch.int32, device, "watched site")
+            cut = site % _SITES_PER_FUSION == 0
+            self._on_device[device] = _recorder()(alarm, number, cut, *rule, *inputs, *outputs)
         elif outputs[0].is_cpu and _raises_alarm(torch, *rule, [*inputs, *outputs]):
             self._on_host = site
 
@@ -200,12 +205,20 @@ class _Watcher(Tracer):
 @functools.cache
 def _recorder() -> Callable[..., torch.Tensor]:
     def record_alarm(
-        alarm: Array, site: Array, inputs: int, overflow: bool, pointwise: bool, *arrays: Array
+        alarm: Array,
+        site: Array,
+        cut: bool,
+        inputs: int,
+        overflow: bool,
+        pointwise: bool,
+        *arrays: Array,
     ) -> Array:
+        if cut:  # a sort is never fused; the CPU plugin fuses across `optimization_barrier`
+            alarm = jnp.sort(jnp.stack([alarm, jnp.int32(_NO_ALARM)]), stable=False)[1]
         raised = _raises_alarm(jnp, inputs, overflow, pointwise, arrays)
         return jnp.where(raised & (alarm == _NO_ALARM), site, alarm)
 
-    return spliced(record_alarm, static=(2, 3, 4))
+    return spliced(record_alarm, static=(2, 3, 4, 5))
 
 
 def _raises_alarm(
@@ -235,6 +248,11 @@ def _only_moves(op: OpOverload) -> bool:
     return op.is_view or torch.Tag.view_copy in op.tags or op._opname in _ONLY_MOVE
 
 
+@functools.cache
+def _out_names(op: OpOverload) -> frozenset[str]:
+    return frozenset(parameter.name for parameter in op._schema.arguments if parameter.is_out)
+
+
 def _reads_device(call: Call) -> bool:
     to_host = call.op._opname != "_to_copy" or call.kwargs.get("device") == torch.device("cpu")
     return to_host and call.args[0].is_xla
@@ -250,7 +268,3 @@ def _can_hold_nan(x: Any) -> bool:
 
 def _is_mask_value(number: complex, dtype: torch.dtype) -> bool:
     return cmath.isinf(number) or number.real <= torch.finfo(dtype).min
-
-
-def _int32(number: int) -> torch.Tensor:
-    return torch.tensor(number, dtype=torch.int32, device="cpu")

@@ -122,6 +122,11 @@ def test_elements_come_worst_first(plant, device):
     assert first.elements == (((1, 2), 0.0, 2.0), ((0, 1), 0.0, 0.5))
 
 
+def test_a_tie_that_is_picked_twice_is_a_fault(plant):
+    plant(aten.topk.default, lambda y: (y[0], y[1] * 0))
+    assert compare(torch.topk, torch.ones(8), 2).first.op == "aten.topk.default"
+
+
 def test_int64_is_compared_exactly(plant):
     plant(aten.bitwise_not.default, off_by_one)
     (element,) = compare(torch.bitwise_not, torch.tensor([2**62])).first.elements

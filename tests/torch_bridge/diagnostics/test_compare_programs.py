@@ -96,6 +96,7 @@ def test_model_and_inputs_may_be_on_the_device(device):
     assert model.weight.is_xla
 
 
+@pytest.mark.usefixtures("fixes")
 def test_model_optimizer_and_inputs_stay_as_they_were():
     model = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4))
     model.lock = threading.Lock()
@@ -106,9 +107,12 @@ def test_model_optimizer_and_inputs_stay_as_they_were():
         loss = model(x.mul_(2))[0].square().sum()
         loss.backward()
         optimizer.step()
+        torch_xla.sync()
         return loss
 
-    assert compare(step, x).checked > 10
+    report = compare(step, x)
+    assert report.ok, report
+    assert report.checked > 10
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
     assert [p.grad for p in model.parameters()] == [None] * 4
     assert not optimizer.state
@@ -163,12 +167,37 @@ def test_a_fault_after_a_random_op_is_found(plant):
     assert compare(lambda x: nn.functional.dropout(x).sin(), X).first.op == "aten.sin.default"
 
 
-def test_ties_masks_and_uninitialised_memory_are_no_difference():
+def test_masks_and_uninitialised_memory_are_no_difference():
     def program(x):
         masked = torch.empty_like(x).fill_(-math.inf).triu(1) + x
-        return masked.softmax(1), torch.ones_like(x).topk(2).values, x.sqrt()
+        return masked.softmax(1), x.sqrt()
 
     assert compare(program, X).ok
+
+
+@pytest.mark.usefixtures("fixes")
+@pytest.mark.parametrize(
+    ("program", "x"),
+    [
+        (lambda x: x.topk(2), torch.ones(8)),
+        (torch.argsort, torch.ones(40)),
+        (torch.linalg.eigh, torch.tensor([[4.0, 1, 2], [1, -3, 1], [2, 1, 9]])),
+    ],
+)
+def test_the_order_of_ties_and_the_sign_of_eigenvectors_are_free(program, x):
+    report = compare(program, x)
+    assert report.ok, report
+    assert "other ties or signs" in report.notes[0]
+
+
+def test_a_scan_is_skipped():
+    report = compare(nn.GRU(2, 2), torch.ones(2, 1, 2))
+    assert report.ok, report
+    assert "`scan`" in report.notes[0]
+
+
+def test_a_program_that_never_reaches_the_device_says_so():
+    assert "No op was checked" in str(compare(lambda: torch.ones(2).sin()))
 
 
 def test_an_error_on_both_sides_is_the_programs_own():
@@ -180,6 +209,8 @@ def test_an_error_on_both_sides_is_the_programs_own():
     ("attempt", "error", "message"),
     [
         (lambda: compare(X), TypeError, "function or a module"),
+        (lambda: compare(sum, iter([X])), TypeError, "pass a list"),
+        (lambda: compare(nn.LazyLinear(2), X), ValueError, "weight has no shape yet"),
         (lambda: Comparison(tolerances=1e-3), TypeError, "must map dtypes"),
         (lambda: Comparison(tolerances={"half": (1, 1)}), TypeError, "must be torch dtypes"),
         (lambda: Comparison(tolerances={torch.half: 1e-3}), ValueError, r"\(rtol, atol\)"),

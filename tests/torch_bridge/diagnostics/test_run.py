@@ -1,3 +1,7 @@
+import pytest
+
+from torch_bridge.__main__ import main
+
 RUN = ["-m", "torch_bridge", "run"]
 SCRIPT = """
 import sys, torch, torch_xla, neighbour
@@ -23,5 +27,8 @@ def test_a_script_and_its_workers_get_the_fixes_and_its_status_passes(run_python
     assert done.stdout.splitlines() == [str(arguments), "__mp_main__ True", "__main__ True"]
 
 
-def test_a_missing_script(run_python):
-    assert "there is no script at train.py" in run_python([*RUN, "train.py"], status=2).stderr
+def test_a_missing_script(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["torch_bridge", "run", "missing.py"])
+    with pytest.raises(SystemExit, match="2"):
+        main()
+    assert "there is no script at missing.py" in capsys.readouterr().err

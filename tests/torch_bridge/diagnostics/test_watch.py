@@ -57,6 +57,26 @@ def test_in_place_on_a_view(line_of, on_device):
     assert line_of(watch.first) == "x[0].log_()"
 
 
+@pytest.mark.parametrize("place", ["xla", "cpu"])
+@pytest.mark.parametrize(
+    "program",
+    [lambda x: torch._foreach_sqrt_([x]), lambda x: torch.sqrt(x, out=x * math.nan)],
+    ids=["foreach", "out"],
+)
+def test_ops_that_write_their_result(place, program):
+    x = torch.tensor([1.0, -1.0]).to(place)
+    with watch_nonfinite() as watch:
+        program(x)
+    assert "sqrt" in watch.first.op
+
+
+def test_the_watch_goes_on_after_a_scan(device):
+    model, x = nn.GRU(2, 2).to(device), torch.ones(2, 1, 2, device=device)
+    with watch_nonfinite() as watch:
+        (model(x)[0] - 2).log()
+    assert watch.first.op == "aten.log.default"
+
+
 @pytest.mark.parametrize("dtype", [torch.half, torch.bfloat16, torch.double, torch.cfloat])
 @pytest.mark.parametrize("values", [0, [[1, 0]]])
 def test_dtypes_and_shapes(on_device, dtype, values):
