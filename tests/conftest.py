@@ -1,5 +1,8 @@
 import importlib.util
 import os
+import subprocess
+import sys
+import textwrap
 from pathlib import Path
 
 import hypothesis
@@ -47,9 +50,6 @@ def x64():
 @pytest.fixture
 def run_python(tmp_path):
     """Run a program in a new process, with no XLA flags, and give what it printed."""
-    import subprocess
-    import sys
-    import textwrap
 
     def run(program, *, status=0, cwd=tmp_path, **variables):
         env = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}

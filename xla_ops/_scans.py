@@ -77,6 +77,8 @@ def _running_extreme(x: Array, axis: int, *, largest: bool) -> Selection:
 def cumprod_backward(grad: Array, x: Array, axis: int, output: Array) -> Array:
     """The CPU's first derivative of `cumprod`: a quotient, up to the first zero of each line."""
     shape = x.shape
+    if x.size <= 1 or x.shape[axis] == 1:
+        return grad
     (grad, x, output), dtype = widen(*map(jnp.atleast_1d, (grad, x, output)))
     x, axis = along(x, axis)
     zeros_so_far = lax.cumsum((x == 0).astype(jnp.int32), axis)

@@ -23,7 +23,7 @@ nll_loss = Fix(
     "nll_loss",
     "NaN or -inf in another class spoils the loss; unbatched input with weights kills the process",
     FLOATS,
-    with_gradient(lambda x: F.nll_loss(x, torch.tensor([0, -100, 2, 3]).to(x.device))),
+    with_gradient(lambda x: F.nll_loss(x, torch.tensor([2, 1, -100, 3]).to(x.device))),
 )
 
 

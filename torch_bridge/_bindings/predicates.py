@@ -5,12 +5,17 @@ import torch
 import xla_ops
 from torch_bridge._bindings.promotion import promoted
 from torch_bridge._kernel import Kernel, spliced
-from torch_bridge._registry import REALS, Fix
+from torch_bridge._registry import COMPLEX, REALS, Fix
 
 Fix("isposinf", "runs on the host", REALS, torch.isposinf).lower()(xla_ops.isposinf)
 Fix("isneginf", "takes an integer's lowest value for -inf", REALS, torch.isneginf).lower()(
     xla_ops.isneginf
 )
+
+for _name in ("isnan", "isinf"):
+    Fix(_name, "fails on complex input", COMPLEX, getattr(torch, _name)).lower(
+        when=torch.is_complex
+    )(getattr(xla_ops, _name))
 
 equal = Fix(
     "equal",

@@ -23,7 +23,11 @@ def _sum_in_half(x: torch.Tensor, *options: Any) -> bool:
 
 
 def _in_half_or_over_everything(x: torch.Tensor, dim: list[int] | None, *options: Any) -> bool:
-    return dim == [] or _sum_in_half(x, *options)
+    return dim == [] or not x.ndim or _sum_in_half(x, *options)
+
+
+def _is_half_or_0d(x: torch.Tensor, *_: Any) -> bool:
+    return is_half(x) or not x.ndim
 
 
 def _many(x: torch.Tensor) -> torch.Tensor:
@@ -31,7 +35,7 @@ def _many(x: torch.Tensor) -> torch.Tensor:
     return torch.cat([x[2, :1].expand(256), -x[2, :1].expand(255)])
 
 
-_SUM_FAULT = f"{_IN_16_BITS}; does not reduce with `dim=[]`"
+_SUM_FAULT = f"{_IN_16_BITS}; does not reduce with `dim=[]`; fails on a 0-d tensor with `dim`"
 total = Fix("sum", _SUM_FAULT, FLOATS, lambda x: (_many(x * 50).sum(), x[3].sum(dim=[])))
 total.lower(when=_sum_in_half)(lambda x, dtype: xla_ops.sum(x, dtype=dtype))
 total.lower("sum.dim_IntList", when=_in_half_or_over_everything)(
@@ -127,12 +131,13 @@ def _logsumexp(x: Array, dim: Dims, keepdim: bool) -> Array:
 
 
 def _bind_softmax(name: str, gradient: Callable[[Array, Array, Dims], Array]) -> None:
-    fix = Fix(
-        name, _IN_16_BITS, FLOATS, lambda x: getattr(x[3, 2].expand(70_000), name)(0)[:2] * 1e4
-    )
-    fix.lower(f"_{name}", when=is_half)(lambda x, dim, _: getattr(xla_ops, name)(x, dim))
+    def example(x: torch.Tensor) -> list[torch.Tensor]:
+        return [getattr(v, name)(0).flatten()[:2] for v in (x[3, 2].expand(60_000), x[3, 0])]
 
-    @fix.lower(f"_{name}_backward_data", when=is_half)
+    fix = Fix(name, f"{_IN_16_BITS}; fails on a 0-d tensor", FLOATS, example)
+    fix.lower(f"_{name}", when=_is_half_or_0d)(lambda x, dim, _: getattr(xla_ops, name)(x, dim))
+
+    @fix.lower(f"_{name}_backward_data", when=_is_half_or_0d)
     def backward(grad: Array, output: Array, dim: int, _: DType) -> Array:
         return widened(lambda g, y: gradient(g, y, (dim,) if y.ndim else ()))(grad, output)
 

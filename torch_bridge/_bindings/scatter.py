@@ -127,3 +127,11 @@ def _weights_backward(
 ) -> Array:
     shares = grad.at[bag_of_index].get(mode="fill", fill_value=0)
     return jnp.where(indices == padding, 0, xla_ops.sum(shares * table[indices], 1))
+
+
+@embedding_bag.lower("embedding_renorm", static=["norm_type"])
+def _renorm(table: Array, indices: Array, max_norm: Array, norm_type: float) -> Array:
+    rows = table[indices]
+    norms = xla_ops.vector_norm(rows, norm_type, -1, keepdims=True).astype(max_norm.dtype)
+    scaled = jnp.where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows)
+    return table.at[indices].set(scaled.astype(table.dtype))

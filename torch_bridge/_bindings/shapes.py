@@ -82,15 +82,25 @@ def _repeat(stock: Kernel, x: torch.Tensor, counts: list[int]) -> torch.Tensor:
     return x.new_empty([size * count for size, count in zip(shape, counts, strict=True)])
 
 
-gather = Fix(
-    "gather",
-    "fails on an empty or 0-d index of another rank",
+zero_dim = Fix(
+    "zero_dim",
+    "`gather`, `scatter`, `any` and their kin fail on a 0-d tensor, or an index of another rank",
     REALS,
-    lambda x: x[0].gather(0, torch.tensor(1).to(x.device)),
+    lambda x: (x[0].gather(0, x.new_ones((), dtype=torch.int64)), x[0, 0].any(0)),
 )
 
 
-@gather.compose(when=lambda x, dim, index, sparse: x.ndim != index.ndim)
+@zero_dim.compose(
+    *("any.dim", "all.dim", "flip", "scatter.src", "scatter.value", "scatter_add"),
+    *("index_add", "index_copy", "index_select"),
+    when=lambda x, *_: not x.ndim,
+)
+def _as_one_element(stock: Kernel, *values: Any) -> torch.Tensor:
+    lines = (torch.view_copy(v, [-1]) if isinstance(v, torch.Tensor) else v for v in values)
+    return torch.view_copy(stock(*lines), [])
+
+
+@zero_dim.compose("gather", when=lambda x, dim, index, sparse: not 0 < x.ndim == index.ndim)
 def _gather(
     stock: Kernel, x: torch.Tensor, dim: int, index: torch.Tensor, sparse: bool
 ) -> torch.Tensor:

@@ -1,0 +1,112 @@
+"""What shows only in a new process: start-up, flags, threads and the command line."""
+
+import pytest
+
+PRELUDE = """
+    import math, torch, torch_bridge
+    INF, NAN = math.inf, math.nan
+"""
+
+
+def test_start_up_is_quiet_and_starts_no_backend(run_python):
+    done = run_python(
+        PRELUDE
+        + """
+    import os, sys
+    assert "torch_xla" not in sys.modules and "XLA_FLAGS" not in os.environ
+    torch_bridge.enable()
+    import jax, torch_xla
+    assert not torch_xla._XLAC._xla_runtime_is_initialized()
+
+    x = torch.tensor([NAN, INF, -INF]).to(torch_xla.device())
+    assert x.nan_to_num(nan=-INF, posinf=INF, neginf=-INF).tolist() == [-INF, INF, -INF]
+    assert torch_bridge.ops.saturating_cast(x, torch.int64).tolist() == [0, 2**63 - 1, -(2**63)]
+    assert not jax._src.xla_bridge.backends_are_initialized() and not jax.config.jax_enable_x64
+
+    torch_bridge.disable()  # the plugin's own max now keeps NaN too
+    assert torch.maximum(x, x.flip(0)).isnan().tolist() == [True, False, True]
+    """,
+        JAX_PLATFORMS="",
+    )
+    assert done.stdout + done.stderr == ""
+
+
+def test_xla_use_bf16(run_python):
+    done = run_python(
+        PRELUDE
+        + """
+    import torch_xla
+    torch_bridge.enable()
+    x = torch.tensor([NAN, INF, 2.0]).to(torch_xla.device()).requires_grad_()
+    y = x.nan_to_num(nan=-INF)
+    y.sum().backward()
+    print(y.dtype, y.tolist(), x.grad.tolist(), (x.clamp(max=2.5) * 2).tolist())
+    print(torch_bridge.ops.amax(x[1:].detach()).cpu(), x[2:].double().logsumexp(0).dtype)
+    """,
+        XLA_USE_BF16="1",
+    )
+    assert done.stdout.splitlines() == [
+        f"torch.float32 [-inf, {255 * 2.0**120}, 2.0] [0.0, 0.0, 1.0] [nan, 5.0, 4.0]",
+        "tensor(inf) torch.float64",
+    ]
+
+
+def test_switching_while_another_thread_steps(run_python):
+    done = run_python(
+        PRELUDE
+        + """
+    import concurrent.futures, threading, torch_xla
+    x, stop = torch.tensor([NAN, 1.0]).to(torch_xla.device()), threading.Event()
+
+    def step():
+        seen = set()
+        while not (stop.is_set() and seen):
+            seen.add(x.nan_to_num().relu().amax(0).item())
+        return seen
+
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        stepping = pool.submit(step)
+        for _ in range(200):
+            torch_bridge.enable(only=["nan_to_num", "relu", "amax"])
+            torch_bridge.disable()
+        stop.set()
+        print(stepping.result())
+    """
+    )
+    assert done.stdout == "{1.0}\n"
+
+
+@pytest.mark.parametrize(
+    ("setup", "message"),
+    [
+        ("sys.modules['torch'] = None", "torch is not installed"),
+        ("sys.modules['torch_xla'] = None", "torch_xla is not installed"),
+        ("sys.path.insert(0, 'newer')", "torch 2.14.0 is not supported"),
+    ],
+)
+def test_a_missing_or_unsupported_release_says_what_to_do(setup, message, run_python, tmp_path):
+    record = tmp_path / "newer" / "torch-2.14.0.dist-info"
+    record.mkdir(parents=True)
+    (record / "METADATA").write_text("Name: torch\nVersion: 2.14.0\n")
+    done = run_python(f"import sys; {setup}; import torch_bridge; torch_bridge.enable()", status=1)
+    assert done.stderr.splitlines()[-1].startswith(f"ImportError: {message}.")
+    assert "pip install '.[torch]'" in done.stderr
+
+
+def test_doctor_fails_when_a_fix_is_wrong(run_python):
+    done = run_python(
+        PRELUDE
+        + """
+    import runpy, sys
+    from torch_bridge._registry import Fix
+
+    Fix("neg", "is broken here on purpose", (torch.float32,), torch.neg).lower()(lambda x: x)
+    sys.argv[1:] = ["doctor", "nan_to_num", "neg"]
+    runpy.run_module("torch_bridge", run_name="__main__")
+    """,
+        status=1,
+    )
+    rows = [line.split() for line in done.stdout.splitlines()]
+    assert "torch_xla 2.9" in done.stdout
+    assert ["neg", "float32", "-1.5", "-1.5", "1.5", "DIFFERS"] in rows
+    assert [row[-1] for row in rows if row[:1] == ["nan_to_num"]] == ["fixed"] * 3
