@@ -15,7 +15,7 @@ def main() -> int:
     commands = parser.add_subparsers(dest="command", required=True)
     check = commands.add_parser("doctor", help="check every fix on this machine's XLA device")
     check.add_argument("names", nargs="*", metavar="FIX", help="check only these")
-    check.add_argument("--all-dtypes", action="store_true", help="every dtype, not the usual four")
+    check.add_argument("--all-dtypes", action="store_true", help="every dtype, not the usual five")
     commands.add_parser("ops", help="list the fixes")
     run = commands.add_parser("run", help="run a script with the fixes on")
     # One list, as argparse would drop a `--` that follows the script.

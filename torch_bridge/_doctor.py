@@ -18,7 +18,7 @@ from torch_bridge._switch import enabled
 _MARGINS = {torch.float16: 2e-3, torch.bfloat16: 2e-2, torch.float32: 1e-5, torch.float64: 1e-9}
 _TOLERANCES = {dtype: (margin, margin) for dtype, margin in _MARGINS.items()}
 # The quick check takes those of these that a fix has, or else its first.
-_USUAL_DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.int64)
+_USUAL_DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.int8, torch.int64)
 _ROW = "{:<32} {:<9} {:>20} {:>20} {:>20}  {}"
 
 Outcome = list[torch.Tensor] | Exception

@@ -15,7 +15,7 @@ import torch
 from jax.typing import ArrayLike
 
 from torch_bridge import _dtypes, _runtime
-from torch_bridge._splice import Operand, Splice, as_torch_sees_it, scalar_on_device
+from torch_bridge._splice import Operand, Splice, as_torch_sees_it, is_on_xla, scalar_on_device
 
 _SCALAR_DTYPES = {int: torch.int64, float: torch.float64}
 
@@ -95,7 +95,9 @@ class _Call:
 
     def __init__(self, name: str, fn: Callable[..., Any], operands: tuple[Operand, ...]) -> None:
         self.name, self.fn, self.operands = name, fn, operands
-        self.results, self.tree = jax.tree.flatten(as_torch_sees_it(fn, operands).outputs)
+        outputs = as_torch_sees_it(fn, operands).outputs
+        self.results = jax.tree.leaves(outputs)
+        self.tree: Any = jax.tree.structure(outputs)
         self.splices: dict[tuple[Operand, ...], Splice] = {}
         self.pullbacks: dict[tuple[int, ...], _Call] = {}
         self.number = next(_numbers)
@@ -220,7 +222,7 @@ def _normalized(leaf: Any) -> Any:
 def _on_one_device(name: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     """As in torch's own ops, a 0-d CPU tensor may join tensors on the device."""
     _runtime.torch_xla()
-    device = next((tensor.device for tensor in tensors if tensor.is_xla), None)
+    device = next((tensor.device for tensor in tensors if is_on_xla(tensor)), None)
     for tensor in tensors:
         if tensor.device != device and (device is None or tensor.ndim):
             raise RuntimeError(
@@ -229,7 +231,7 @@ def _on_one_device(name: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]
             )
     if device is None:
         raise TypeError(f"{name} needs at least one tensor on the XLA device, but got no tensor")
-    return [tensor if tensor.is_xla else tensor.to(device) for tensor in tensors]
+    return [tensor if is_on_xla(tensor) else tensor.to(device) for tensor in tensors]
 
 
 def _array_like_parameters(fn: Callable[..., Any]) -> set[Any]:

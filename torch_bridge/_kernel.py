@@ -17,7 +17,7 @@ from torch._ops import OpOverload
 
 from torch_bridge import _dtypes, _runtime
 from torch_bridge._cpu_check import check_on_cpu
-from torch_bridge._splice import Number, Operand, Splice, scalar_on_device
+from torch_bridge._splice import Number, Operand, Splice, is_on_xla, scalar_on_device
 
 Kernel = Callable[..., Any]
 # Takes a value for every parameter of the op's schema.
@@ -28,7 +28,7 @@ Condition = Callable[..., Any]
 _MAX_PLANS = 1024
 _SCALAR_TYPES = {"Tensor", "number", "float", "Optional[number]", "Optional[float]"}
 # Between two of these the CPU accepts every scalar or none, so one check serves them all.
-_LIMITS = [torch.iinfo(d).max for d in (torch.int8, torch.uint8, torch.int16, torch.int32)]
+_LIMITS: list[float] = [2**7 - 1, 2**8 - 1, 2**15 - 1, 2**31 - 1]
 _LIMITS += [torch.finfo(d).max for d in (torch.half, torch.bfloat16, torch.float, torch.double)]
 _LIMITS += [*(-limit for limit in _LIMITS), -(2**7) - 1, -(2**15) - 1, -(2**31) - 1]
 # 0 and 1 stand alone, so that a binding's `when` may ask for them.
@@ -118,7 +118,8 @@ def _signature(
     key: list[Any] = [torch.get_default_dtype()]
     for index, value in enumerate(values):
         if isinstance(value, torch.Tensor):
-            key.append((value.shape, value.dtype, value.is_xla and element_type(value)))
+            stored = value.is_xla and element_type(value)  # type: ignore[attr-defined]
+            key.append((value.shape, value.dtype, stored))
         elif type(value) is list:
             key.append(tuple(value))
         elif traced[index] and value is not None:
@@ -138,13 +139,13 @@ def _remember(plans: dict[Any, Plan], key: Any, plan: Plan) -> Plan:
 def _splice_plan(
     name: str, fn: Callable[..., Any], values: tuple[Any, ...], traced: tuple[bool, ...]
 ) -> Plan:
-    tensors = [i for i, v in enumerate(values) if isinstance(v, torch.Tensor) and v.is_xla]
+    tensors = [i for i, v in enumerate(values) if is_on_xla(v)]
     operands = [Operand.of_tensor(values[i]) for i in tensors]
     dtypes = [v.dtype for v in values if isinstance(v, torch.Tensor)]
     scalars = []
     for index, value in enumerate(values):
         if isinstance(value, torch.Tensor):
-            if not value.is_xla:
+            if not is_on_xla(value):
                 operands.append(Operand.of_scalar(value.dtype, weak=False))
                 scalars.append((index, value.dtype))
         elif traced[index] and value is not None:
@@ -211,7 +212,7 @@ def _traced_parameters(op: OpOverload, static: Collection[str]) -> tuple[bool, .
 def _check_devices(op: OpOverload, values: tuple[Any, ...]) -> None:
     for parameter, value in zip(op._schema.arguments, values, strict=True):
         if isinstance(value, torch.Tensor) and not (
-            value.is_xla or (value.is_cpu and not value.ndim)
+            is_on_xla(value) or (value.is_cpu and not value.ndim)
         ):
             raise RuntimeError(
                 f"{op._schema.name} got XLA tensors, but `{parameter.name}` is on {value.device}. "

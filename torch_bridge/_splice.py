@@ -40,7 +40,8 @@ class Splice:
 
     def __init__(self, name: str, fn: Callable[..., Any], operands: Sequence[Operand]) -> None:
         module = as_torch_sees_it(fn, operands)
-        results, self.tree = jax.tree.flatten(module.outputs)
+        results = jax.tree.leaves(module.outputs)
+        self.tree: Any = jax.tree.structure(module.outputs)
         if not results:
             raise TypeError(f"{name} returned no array")
         dtypes = tuple(_dtypes.to_torch(result.dtype) for result in results)
@@ -58,6 +59,10 @@ class Splice:
         downcasting = stored_as(torch.float32) != np.float32
         unsigned = any(dtype.kind == "u" and dtype.itemsize > 1 for dtype in stored)
         self.call = call_and_relabel if downcasting or unsigned or not as_declared else call
+
+
+def is_on_xla(value: Any) -> bool:
+    return getattr(value, "is_xla", False)
 
 
 def as_torch_sees_it(fn: Callable[..., Any], operands: Sequence[Operand]) -> stablehlo.Module:
@@ -78,7 +83,8 @@ def scalar_on_device(
     that happened to be equal would make another graph.
     """
     # The repr tells -0.0 from 0.0, and lets one NaN find another.
-    return _upload_scalar(repr(value), type(value), dtype, device, slot)
+    kind: Any = type(value)
+    return _upload_scalar(repr(value), kind, dtype, device, slot)
 
 
 @functools.lru_cache(maxsize=4096)

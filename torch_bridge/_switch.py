@@ -9,12 +9,14 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
+from torch._C._dynamo.eval_frame import _FrameAction, _FrameExecStrategy, set_code_exec_strategy
 
 from torch_bridge import _runtime
 from torch_bridge._registry import Fix, all_fixes
 
 Names = str | Iterable[str] | None
 
+_NEVER_TRACED = _FrameExecStrategy(_FrameAction.SKIP, _FrameAction.SKIP)
 _lock = threading.RLock()
 _installed: dict[str, contextlib.ExitStack] = {}
 # The fixes wanted outside any `enabled()` block, then those of each open block.
@@ -102,6 +104,8 @@ def _install(fix: Fix) -> contextlib.ExitStack:
         library = torch.library.Library("aten", "IMPL")
         undo.callback(library._destroy)
         for op, key, kernel, with_keyset in fix.bindings:
+            # Or torch.compile would trace the kernel whenever its function runs an op eagerly.
+            set_code_exec_strategy(kernel().__code__, _NEVER_TRACED)
             library.impl(op, kernel(), key, with_keyset=with_keyset, allow_override=True)
             undo.callback(_retired.append, torch.library.get_kernel(op, key))
         for patch in fix.patches:

@@ -8,6 +8,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from xla_ops._derivatives import with_derivative_of
+from xla_ops._dtypes import saturating_cast
 from xla_ops._promotion import widen
 
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
@@ -40,7 +41,7 @@ def hardtanh(x: ArrayLike, min_val: ArrayLike = -1, max_val: ArrayLike = 1) -> A
     [0.0, 6.0, nan]
     """
     (x,), dtype = widen(x)
-    low, high = _like(x, min_val), _like(x, max_val)
+    low, high = saturating_cast(min_val, x.dtype), saturating_cast(max_val, x.dtype)
     raised = jnp.where(x <= low, low, x)
     return jnp.where(raised >= high, high, raised).astype(dtype)
 

@@ -7,6 +7,8 @@ from jax.typing import ArrayLike, DTypeLike
 
 from xla_ops._promotion import accumulator, is_complex, is_floating
 
+Scalar = np.number | np.bool_
+
 
 def has_infinity(dtype: DTypeLike) -> bool:
     """Whether `dtype` can hold an infinity. Integers and most float8 types cannot.
@@ -18,7 +20,7 @@ def has_infinity(dtype: DTypeLike) -> bool:
     return inexact and bool(np.isinf(np.array(np.inf).astype(dtype)))
 
 
-def finite_max(dtype: DTypeLike) -> np.generic:
+def finite_max(dtype: DTypeLike) -> Scalar:
     """The largest finite value of `dtype`, as a NumPy scalar of that dtype.
 
     >>> float(finite_max(jnp.float16)), int(finite_max(jnp.int64))
@@ -27,7 +29,7 @@ def finite_max(dtype: DTypeLike) -> np.generic:
     return _limits(dtype)[1]
 
 
-def finite_min(dtype: DTypeLike) -> np.generic:
+def finite_min(dtype: DTypeLike) -> Scalar:
     """The lowest finite value of `dtype`, as a NumPy scalar of that dtype.
 
     >>> float(finite_min(jnp.float8_e4m3fn)), int(finite_min(jnp.uint8))
@@ -36,7 +38,7 @@ def finite_min(dtype: DTypeLike) -> np.generic:
     return _limits(dtype)[0]
 
 
-def max_identity(dtype: DTypeLike) -> np.generic:
+def max_identity(dtype: DTypeLike) -> Scalar:
     """The value that a maximum starts from: -inf if `dtype` has it, or else its lowest value.
 
     >>> float(max_identity(jnp.bfloat16)), int(max_identity(jnp.int8))
@@ -46,7 +48,7 @@ def max_identity(dtype: DTypeLike) -> np.generic:
     return np.dtype(dtype).type(-np.inf) if has_infinity(dtype) else lowest
 
 
-def min_identity(dtype: DTypeLike) -> np.generic:
+def min_identity(dtype: DTypeLike) -> Scalar:
     """The value that a minimum starts from: inf if `dtype` has it, or else its largest value.
 
     >>> float(min_identity(jnp.float32)), bool(min_identity(bool))
@@ -104,7 +106,7 @@ def device_finite_max(dtype: DTypeLike) -> Array:
     )
 
 
-def _limits(dtype: DTypeLike) -> tuple[np.generic, np.generic]:
+def _limits(dtype: DTypeLike) -> tuple[Scalar, Scalar]:
     dtype = np.dtype(dtype)
     if dtype == np.bool_:
         return np.False_, np.True_

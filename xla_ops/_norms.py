@@ -3,7 +3,7 @@
 import math
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from xla_ops._axes import Axes, reduced_axes
@@ -72,9 +72,15 @@ def pdist(x: ArrayLike, p: float = 2) -> Array:
     x = jnp.asarray(x)
     if x.ndim != 2:
         raise ValueError(f"pdist needs a matrix, got shape {x.shape}")
-    distances = cdist(x, x, p)
-    count = len(x) * (len(x) - 1) // 2
-    return jnp.zeros(count, distances.dtype).at[pair_numbers(len(x))].set(distances, mode="drop")
+    rows, count = len(x), len(x) * (len(x) - 1) // 2
+    square = jnp.pad(cdist(x, x, p).ravel(), (0, rows + 1))
+
+    # Each row's tail is overwritten by the next row. One scatter compiles slowly for a TPU.
+    def append_row(i: Array, triangle: Array) -> Array:
+        beyond_diagonal = lax.dynamic_slice(square, (i * (rows + 1) + 1,), (rows,))
+        return lax.dynamic_update_slice(triangle, beyond_diagonal, (i * (2 * rows - i - 1) // 2,))
+
+    return lax.fori_loop(0, rows, append_row, jnp.zeros(count + rows, square.dtype))[:count]
 
 
 def pair_numbers(rows: int) -> Array:

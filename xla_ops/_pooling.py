@@ -50,7 +50,9 @@ def max_pool(
     )
     places = jnp.arange(math.prod(windows.sizes), dtype=np.int32)
     places = jnp.broadcast_to(places.reshape(windows.sizes), x.shape)
-    _, indices = windows.reduce((frozen, places), (max_identity(x.dtype), _NO_INDEX), _better)
+    # The TPU compiler aborts on a `reduce_window` over pairs that hold a 64-bit value.
+    reduce = windows.fold if x.dtype.itemsize == 8 else windows.reduce
+    _, indices = reduce((frozen, places), (max_identity(x.dtype), _NO_INDEX), _better)
     return _selection(x, len(windows.sizes), values, indices)
 
 
@@ -163,6 +165,21 @@ class Windows:
             edges,
             window_dilation=ones + self.dilation,
         )
+
+    def fold(self, arrays: Any, identities: Any, combine: Callable[[Any, Any], Any]) -> Any:
+        """`reduce` for a tuple of arrays, by strided slices along one axis after another."""
+        geometry = zip(*dataclasses.astuple(self), strict=True)
+        for axis, (size, taps, step, pad, gap, count) in enumerate(geometry, -len(self.sizes)):
+            span, reach = (count - 1) * step + 1, gap * (taps - 1)
+            edges = [(0, 0, 0)] * arrays[0].ndim
+            edges[axis] = (pad, span + reach - size - pad, 0)
+            padded = [lax.pad(x, fill, edges) for x, fill in zip(arrays, identities, strict=True)]
+            shifted = [
+                [lax.slice_in_dim(x, start, start + span, step, axis % x.ndim) for x in padded]
+                for start in range(0, reach + 1, gap)
+            ]
+            arrays = functools.reduce(combine, shifted)
+        return arrays
 
     def counts(self, include_padding: bool) -> np.ndarray | int:
         """How many elements each window covers."""

@@ -43,7 +43,25 @@ def logcumsumexp(x: ArrayLike, axis: int) -> Array:
     """
     (wide,), dtype = widen(x, inexact=True)
     line, axis = along(wide, axis)
-    return lax.associative_scan(logaddexp, line, axis=axis).astype(dtype).reshape(wide.shape)
+    totals = lax.platform_dependent(
+        line,
+        tpu=lambda line: logcumsumexp_by_doubling(line, axis),
+        default=lambda line: lax.associative_scan(logaddexp, line, axis=axis),
+    )
+    return totals.astype(dtype).reshape(wide.shape)
+
+
+def logcumsumexp_by_doubling(x: Array, axis: int) -> Array:
+    """More work than a tree, but a loop. Unrolled, the tree takes minutes to compile for a TPU."""
+    length = x.shape[axis]
+    edges = [(length * (other == axis), 0) for other in range(x.ndim)]
+
+    def reach_further(level: Array, totals: Array) -> Array:
+        shift = 1 << level
+        earlier = lax.dynamic_slice_in_dim(jnp.pad(totals, edges), length - shift, length, axis)
+        return jnp.where(positions(x, axis) >= shift, logaddexp(earlier, totals), totals)
+
+    return lax.fori_loop(0, (length - 1).bit_length(), reach_further, x) if x.size else x
 
 
 def cummax(x: ArrayLike, axis: int) -> Selection:

@@ -147,6 +147,18 @@ def test_compiled_graphs_hold_the_fixes(device):
     assert_same(torch.compile(program, backend="openxla")(x.to(device)), program(x))
 
 
+def test_an_op_that_a_compiled_function_runs_eagerly(device):
+    def program(x):
+        try:
+            torch._dynamo.graph_break()
+        finally:
+            peaks = x.amax(1)
+        return peaks
+
+    x = edge_values(torch.float32)
+    assert_same(torch.compile(program, backend="openxla")(x.to(device)), x.amax(1))
+
+
 def test_autocast(device):
     def program(x):
         with torch.autocast(x.device.type, torch.bfloat16):

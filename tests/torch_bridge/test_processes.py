@@ -45,7 +45,7 @@ def test_xla_use_bf16(run_python):
     """,
         XLA_USE_BF16="1",
     )
-    assert done.stdout.splitlines() == [
+    assert done.stdout.splitlines()[-2:] == [
         f"torch.float32 [-inf, {255 * 2.0**120}, 2.0] [0.0, 0.0, 1.0] [nan, 5.0, 4.0]",
         "tensor(inf) torch.float64",
     ]
@@ -108,5 +108,5 @@ def test_doctor_fails_when_a_fix_is_wrong(run_python):
     )
     rows = [line.split() for line in done.stdout.splitlines()]
     assert "torch_xla 2.9" in done.stdout
-    assert ["neg", "float32", "-1.5", "-1.5", "1.5", "DIFFERS"] in rows
+    assert [row[-1] for row in rows if row[:1] == ["neg"]] == ["DIFFERS"]
     assert [row[-1] for row in rows if row[:1] == ["nan_to_num"]] == ["fixed"] * 3

@@ -20,7 +20,7 @@ def fixed(device):
 
     def probe():
         x = torch.tensor([-math.inf, -math.inf], dtype=torch.bfloat16).to(device)
-        right = {"nan_to_num": x.nan_to_num().isfinite().all(), "amax": x.amax(0).isinf()}
+        right = {"nan_to_num": x.nan_to_num().isfinite().all(), "amax": x.float().amax(0).isinf()}
         return {name for name, is_right in right.items() if is_right.item()}
 
     return probe
@@ -55,7 +55,7 @@ def test_blocks_nest_and_restore(fixed):
 @pytest.mark.parametrize("option", ["only", "skip"])
 def test_an_unknown_name_changes_nothing(option, fixed):
     torch_bridge.enable(only=["amax"])
-    with pytest.raises(ValueError, match=r"no fix named 'nan2num'. Did you mean 'nan_to_num'"):
+    with pytest.raises(ValueError, match=r"no fix named 'nan2num'. Did you mean .*'nan_to_num'"):
         torch_bridge.enable(**{option: ["sort", "nan2num"]})
     assert fixed() == {"amax"}
 

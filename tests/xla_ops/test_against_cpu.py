@@ -20,6 +20,7 @@ from reference import (
     to_jax,
     with_gradient,
 )
+from xla_ops._scans import logcumsumexp_by_doubling
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -64,3 +65,9 @@ def test_drawn_edge_values(row, dtype):
         assert_same(run(*map(to_jax, pair)), row.theirs(*pair))
 
     check()
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_the_scan_that_only_a_tpu_gets(axis):
+    for x, _ in operand_pairs(torch.float32)[:3]:
+        assert_same(logcumsumexp_by_doubling(to_jax(x), axis), x.logcumsumexp(axis))

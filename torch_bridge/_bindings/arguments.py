@@ -7,6 +7,7 @@ import torch
 from jax import Array
 
 from torch_bridge._registry import HALVES
+from torch_bridge._splice import is_on_xla
 
 Dims = tuple[int, ...] | None
 Sizes = tuple[int, ...]
@@ -36,5 +37,4 @@ def is_real(*values: Any) -> bool:
 
 def is_mixed(*operands: Any) -> bool:
     """Whether the operands are anything but XLA tensors of one dtype."""
-    on_device = all(isinstance(x, torch.Tensor) and x.is_xla for x in operands)
-    return not on_device or len({x.dtype for x in operands}) > 1
+    return not all(map(is_on_xla, operands)) or len({x.dtype for x in operands}) > 1

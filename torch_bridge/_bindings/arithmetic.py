@@ -149,7 +149,11 @@ Fix("nextafter", ON_HOST, FLOATS, lambda x: x[2].nextafter(x[0])).lower(
 )(promoted(xla_ops.nextafter))
 Fix("heaviside", ON_HOST, REALS, lambda x: x.heaviside(x.flip(0))).lower()(xla_ops.heaviside)
 
+
+def _bind_pairwise(name: str) -> None:
+    fix = Fix(name, ON_HOST, FLOATS, lambda x: getattr(x, name)(x.flip(1)))
+    fix.lower(when=is_real)(promoted(getattr(xla_ops, name)))
+
+
 for _name in ("hypot", "logaddexp", "logaddexp2"):
-    Fix(_name, ON_HOST, FLOATS, lambda x, name=_name: getattr(x, name)(x.flip(1))).lower(
-        when=is_real
-    )(promoted(getattr(xla_ops, _name)))
+    _bind_pairwise(_name)

@@ -21,9 +21,11 @@ _REDUCTIONS: tuple[Reduction, ...] = ("none", "mean", "sum")
 
 nll_loss = Fix(
     "nll_loss",
-    "NaN or -inf in another class spoils the loss; unbatched input with weights kills the process",
+    "an ignored NaN or -inf spoils the loss; unbatched input with weights kills the process",
     FLOATS,
-    with_gradient(lambda x: F.nll_loss(x, torch.tensor([2, 1, -100, 3]).to(x.device))),
+    with_gradient(
+        lambda x: F.nll_loss(x, torch.arange(4).to(x.device), x[3].abs().detach(), ignore_index=1)
+    ),
 )
 
 
