@@ -7,6 +7,7 @@ python -m stablehlo check --modules graphs/*.mlirbc --max-seconds 120     # with
 import argparse
 import contextlib
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch_xla
@@ -63,7 +64,7 @@ def training_step(dtype: torch.dtype) -> tuple[bytes, int]:
     if cuts := [name for name in metrics.counter_names() if name.lower().endswith("cachedcompile")]:
         raise RuntimeError(f"part of the step was executed, so the graph is not whole: {cuts}")
     state = [x for moments in optimizer.state.values() for x in moments.values() if x.is_xla]
-    results = [loss, *model.parameters(), *state]
+    results: Any = [loss, *model.parameters(), *state]
     ours = torch_xla._XLAC._get_xla_tensors_text(results).count("xla_ops::")
     return xla_model.get_stablehlo_bytecode(results), ours
 
@@ -77,8 +78,8 @@ def main() -> None:
 
     # Nothing is executed, so our ops can take their TPU form on any device.
     _runtime.platform = lambda: "tpu"
-    for name, fixes in {"stock": contextlib.nullcontext, "fixed": torch_bridge.enabled}.items():
-        with fixes():
+    for name in ("stock", "fixed"):
+        with torch_bridge.enabled() if name == "fixed" else contextlib.nullcontext():
             artifact, ours = training_step(getattr(torch, options.dtype))
         path = options.folder / f"{name}_{options.dtype}.mlirbc"
         path.write_bytes(artifact)
