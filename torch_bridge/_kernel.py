@@ -17,7 +17,14 @@ from torch._ops import OpOverload
 
 from torch_bridge import _dtypes, _runtime
 from torch_bridge._cpu_check import check_on_cpu
-from torch_bridge._splice import Number, Operand, Splice, is_on_xla, scalar_on_device
+from torch_bridge._splice import (
+    Number,
+    Operand,
+    Splice,
+    is_beyond_device,
+    is_on_xla,
+    scalar_on_device,
+)
 
 Kernel = Callable[..., Any]
 # Takes a value for every parameter of the op's schema.
@@ -105,7 +112,7 @@ def _planning_kernel(
             _check_devices(op, values)
             if "backward" not in op.__name__:  # autograd passes what the forward op accepted
                 check_on_cpu(op, args, kwargs)
-            ours = when is None or when(*values)
+            ours = (when is None or when(*values)) and _device_can_hold(values)
             plan = _remember(plans, key, make_plan(stock, values) if ours else stock)
         return plan(*values)
 
@@ -207,6 +214,10 @@ def _traced_parameters(op: OpOverload, static: Collection[str]) -> tuple[bool, .
     return tuple(
         str(a.type) in _SCALAR_TYPES and a.name not in static for a in op._schema.arguments
     )
+
+
+def _device_can_hold(values: tuple[Any, ...]) -> bool:
+    return not any(is_beyond_device(v.dtype) for v in values if isinstance(v, torch.Tensor))
 
 
 def _check_devices(op: OpOverload, values: tuple[Any, ...]) -> None:

@@ -45,6 +45,8 @@ class Splice:
         if not results:
             raise TypeError(f"{name} returned no array")
         dtypes = tuple(_dtypes.to_torch(result.dtype) for result in results)
+        if any(map(is_beyond_device, (*dtypes, *(operand.dtype for operand in operands)))):
+            raise TypeError(f"{name} cannot run in complex128 on a TPU; use complex64")
         stored = tuple(map(stored_as, dtypes))
         specs = [jax.ShapeDtypeStruct(o.shape, o.stored, weak_type=o.weak) for o in operands]
         as_declared = tuple(specs) == module.inputs and stored == tuple(r.dtype for r in results)
@@ -59,6 +61,11 @@ class Splice:
         downcasting = stored_as(torch.float32) != np.float32
         unsigned = any(dtype.kind == "u" and dtype.itemsize > 1 for dtype in stored)
         self.call = call_and_relabel if downcasting or unsigned or not as_declared else call
+
+
+def is_beyond_device(dtype: torch.dtype) -> bool:
+    """The TPU compiler rejects complex128 or, in later releases, aborts on it."""
+    return dtype == torch.complex128 and _runtime.platform() == "tpu"
 
 
 def is_on_xla(value: Any) -> bool:

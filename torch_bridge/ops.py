@@ -6,19 +6,13 @@
 [0, 127]
 """
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
-import xla_ops
+from stablehlo._call import array_functions
 from torch_bridge._jax_op import jax_op
 
-
-def _takes_arrays(name: str) -> bool:
-    return next(iter(inspect.signature(getattr(xla_ops, name)).parameters)) != "dtype"
-
-
-_OPS = {name: jax_op(getattr(xla_ops, name)) for name in xla_ops.__all__ if _takes_arrays(name)}
+_OPS = {name: jax_op(fn) for name, fn in array_functions().items()}
 __all__ = list(_OPS)
 globals().update(_OPS)
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from xla_ops._arithmetic import log1p_of_decay
 from xla_ops._derivatives import with_derivative_of
 from xla_ops._dtypes import saturating_cast
 from xla_ops._promotion import widen
@@ -166,7 +167,7 @@ def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
 
 @jax.custom_jvp
 def _log_sigmoid(x: Array) -> Array:
-    return jnp.where(x < 0, x, 0) - jnp.log1p(jnp.exp(-jnp.abs(x)))
+    return jnp.where(x < 0, x, 0) - log1p_of_decay(jnp.abs(x))
 
 
 _log_sigmoid.defjvps(lambda dx, _, x: dx / (1 + jnp.exp(x)))

@@ -37,11 +37,11 @@ def floor_divide(x: ArrayLike, y: ArrayLike) -> Array:
     [16777217, -4]
     """
     (x, y), dtype = widen(x, y)
-    rest = lax.rem(*jnp.broadcast_arrays(x, y))
-    borrow = _has_other_sign(rest, y)
     if is_exact(dtype):
-        return trunc_divide(x, y) - borrow.astype(dtype)
-    quotient = (x - rest) / y - borrow.astype(x.dtype)
+        quotient = trunc_divide(x, y)
+        return quotient - _has_other_sign(x - quotient * y, y).astype(dtype)
+    rest = lax.rem(*jnp.broadcast_arrays(x, y))
+    quotient = (x - rest) / y - _has_other_sign(rest, y).astype(x.dtype)
     floor = jnp.floor(quotient)
     floor = jnp.where(quotient - floor > 0.5, floor + 1, floor)
     floor = jnp.where(quotient == 0, copysign(jnp.zeros_like(floor), x / y), floor)
@@ -205,6 +205,15 @@ def logit(x: ArrayLike, eps: ArrayLike | None = None) -> Array:
     return jnp.log(x / (1 - x)).astype(dtype)
 
 
+def log1p_of_decay(gap: Array) -> Array:
+    """`log1p(exp(-gap))` for `gap >= 0`. In float32 XLA's `log1p` takes twice as long."""
+    t = jnp.exp(-gap)
+    if t.dtype != np.float32:
+        return jnp.log1p(t)
+    series = t * (1 - t * (1 / 2 - t * (1 / 3 - t * (1 / 4 - t * (1 / 5 - t * (1 / 6 - t / 7))))))
+    return jnp.where(t < 1 / 8, series, jnp.log(1 + t))
+
+
 def _has_other_sign(rest: Array, divisor: Array) -> Array:
     return (rest != 0) & ((rest < 0) != (divisor < 0))
 
@@ -225,7 +234,7 @@ _hypot.defjvps(
 @jax.custom_jvp
 def _log_of_sum(x: Array, y: Array, log_base: float) -> Array:
     gap = jnp.abs(x - y) * log_base
-    total = jnp.where((x > y) | isnan(x), x, y) + jnp.log1p(jnp.exp(-gap)) / log_base
+    total = jnp.where((x > y) | isnan(x), x, y) + log1p_of_decay(gap) / log_base
     return jnp.where(isinf(x) & (x == y), x, total)
 
 

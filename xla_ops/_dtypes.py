@@ -7,7 +7,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from xla_ops._promotion import accumulator, is_complex, is_floating
 
-Scalar = np.number | np.bool_
+Scalar = np.floating | np.integer | np.bool_
 
 
 def has_infinity(dtype: DTypeLike) -> bool:

@@ -42,6 +42,11 @@ def topk(x: ArrayLike, k: int, axis: int = -1, *, largest: bool = True) -> Selec
     line, axis = along(x, axis)
     if not 0 <= k <= line.shape[axis]:
         raise ValueError(f"topk needs k from 0 to {line.shape[axis]}, got {k}")
+    if has_key(line) and line.size > 1:
+        # Only floats reach XLA's partial sort, so the keys go back to floats, with one NaN.
+        ranks = from_key(to_key(line) if largest else -to_key(line), np.dtype(np.float32))
+        indices = jnp.moveaxis(lax.top_k(jnp.moveaxis(ranks, axis, -1), k)[1], -1, axis)
+        return _take(line, indices, axis)
     ranked = sort(x, axis, descending=largest)
     if not jnp.ndim(x):
         return ranked
@@ -59,7 +64,7 @@ def kthvalue(x: ArrayLike, k: int, axis: int = -1, *, keepdims: bool = False) ->
     if not 1 <= k <= line.shape[axis]:
         raise ValueError(f"kthvalue needs k from 1 to {line.shape[axis]}, got {k}")
     shape = reduced_shape(x, [axis], keepdims)
-    return Selection(*(lax.index_in_dim(p, k - 1, axis).reshape(shape) for p in sort(line, axis)))
+    return Selection(*(part.reshape(shape) for part in _at_rank(line, k - 1, axis)))
 
 
 def median(x: ArrayLike, axis: int = -1, *, keepdims: bool = False) -> Selection:
@@ -157,5 +162,33 @@ def _middle(name: str, x: Array, axis: int, keepdims: bool, *, skip_nan: bool) -
         rank = (jnp.where(numbers > 0, numbers, length) - 1) >> 1
     else:
         rank = jnp.where(numbers < length, numbers, (length - 1) // 2)
-    picked = (jnp.take_along_axis(part, rank, axis, mode="clip") for part in sort(line, axis))
-    return Selection(*(part.reshape(reduced_shape(x, axes, keepdims)) for part in picked))
+    shape = reduced_shape(x, axes, keepdims)
+    return Selection(*(part.reshape(shape) for part in _at_rank(line, rank, axis)))
+
+
+def _at_rank(x: Array, rank: ArrayLike, axis: int) -> Selection:
+    """The element that a stable sort would put at `rank`, counting from 0."""
+    rank = jnp.broadcast_to(jnp.asarray(rank, np.int32), reduced_shape(x, [axis], True))
+    if not has_key(x):
+        return Selection(*(jnp.take_along_axis(p, rank, axis, mode="clip") for p in sort(x, axis)))
+
+    def count(mask: Array) -> Array:
+        return mask.sum(axis, np.int32, keepdims=True)
+
+    def bit_by_bit(numbers: Array, rank: Array, bits: int) -> Array:
+        def refine(step: Array, found: Array) -> Array:
+            trial = found | (np.uint32(1 << bits - 1) >> step.astype(np.uint32))
+            return jnp.where(count(numbers < trial) <= rank, trial, found)
+
+        return lax.fori_loop(np.int32(0), np.int32(bits), refine, jnp.zeros_like(rank, np.uint32))
+
+    keys = to_key(x).astype(np.uint32) ^ np.uint32(1 << 31)
+    key = bit_by_bit(keys, rank, 32)
+    ties = jnp.where(keys == key, positions(x, axis), x.shape[axis]).astype(np.uint32)
+    index = bit_by_bit(ties, rank - count(keys < key), x.shape[axis].bit_length())
+    return _take(x, index.astype(np.int32), axis)
+
+
+def _take(x: Array, indices: Array, axis: int) -> Selection:
+    values = jnp.take_along_axis(x, indices, axis, mode="clip")
+    return Selection(values, indices.astype(widest_int()))

@@ -76,7 +76,9 @@ def count_nonzero(x: ArrayLike, axis: Axes = None) -> Array:
     >>> int(count_nonzero(jnp.array([0.0, -0.0, jnp.nan, 2.0])))
     2
     """
-    return sum(jnp.asarray(x) != 0, axis, dtype=widest_int())
+    x = jnp.asarray(x)
+    counter = jnp.int32 if x.size < 2**31 else widest_int()
+    return sum(x != 0, axis, dtype=counter).astype(widest_int())
 
 
 def var(

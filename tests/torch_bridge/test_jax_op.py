@@ -9,7 +9,7 @@ import torch_xla
 from torch_xla.debug import metrics
 
 from reference import assert_same
-from torch_bridge import jax_op, ops
+from torch_bridge import _runtime, jax_op, ops
 
 scaled_sine = jax_op(lambda x, scale: jnp.sin(x) * scale)
 
@@ -64,6 +64,12 @@ def test_compiles_whole_with_its_gradient(device):
     on_device = x.to(device).requires_grad_()
     step(on_device).backward()
     assert_same(on_device.grad, 2 * x.cos())
+
+
+def test_complex128_is_refused_when_lowering_for_a_tpu(device, monkeypatch):
+    monkeypatch.setattr(_runtime, "platform", lambda: "tpu")
+    with pytest.raises(TypeError, match="complex128 on a TPU"):
+        jax_op(jnp.negative)(torch.ones(2, dtype=torch.complex128).to(device))
 
 
 @pytest.mark.parametrize(

@@ -71,3 +71,16 @@ def test_drawn_edge_values(row, dtype):
 def test_the_scan_that_only_a_tpu_gets(axis):
     for x, _ in operand_pairs(torch.float32)[:3]:
         assert_same(logcumsumexp_by_doubling(to_jax(x), axis), x.logcumsumexp(axis))
+
+
+@given(matrices(torch.float32), st.integers(1, 6))
+def test_selection_by_rank_agrees_with_a_stable_sort(x, k):
+    ranked = x.sort(stable=True)
+    assert_same(xla_ops.kthvalue(to_jax(x), k), [part[:, k - 1] for part in ranked])
+    assert_same(xla_ops.topk(to_jax(x.T), 3, 0, largest=False), [part[:, :3].T for part in ranked])
+
+
+def test_log_sigmoid_is_accurate_where_it_is_small():
+    x = torch.linspace(-5, 80, 2000)
+    want = torch.nn.functional.logsigmoid(x.double()).float()
+    torch.testing.assert_close(to_cpu(xla_ops.log_sigmoid(to_jax(x))), want, rtol=1e-6, atol=0)

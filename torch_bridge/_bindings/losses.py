@@ -19,13 +19,16 @@ from xla_ops._losses import Reduction, weighted_nll_loss
 # By the number that aten gives each.
 _REDUCTIONS: tuple[Reduction, ...] = ("none", "mean", "sum")
 
+
+def _with_class_weights(x: torch.Tensor) -> torch.Tensor:
+    return F.nll_loss(x[2:], x.new_zeros(2, dtype=torch.int64), x[0].detach())
+
+
 nll_loss = Fix(
     "nll_loss",
-    "an ignored NaN or -inf spoils the loss; unbatched input with weights kills the process",
+    "another class's NaN or infinite weight spoils the loss; unbatched input with weights crashes",
     FLOATS,
-    with_gradient(
-        lambda x: F.nll_loss(x, torch.arange(4).to(x.device), x[3].abs().detach(), ignore_index=1)
-    ),
+    with_gradient(_with_class_weights),
 )
 
 

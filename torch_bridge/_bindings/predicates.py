@@ -12,10 +12,10 @@ Fix("isneginf", "takes an integer's lowest value for -inf", REALS, torch.isnegin
     xla_ops.isneginf
 )
 
-for _name in ("isnan", "isinf"):
-    Fix(_name, "fails on complex input", COMPLEX, getattr(torch, _name)).lower(
-        when=torch.is_complex
-    )(getattr(xla_ops, _name))
+Fix("isnan", "fails on bool and complex", (torch.bool, *COMPLEX), torch.isnan).lower(
+    when=lambda x: x.dtype == torch.bool or x.is_complex()
+)(xla_ops.isnan)
+Fix("isinf", "fails on complex", COMPLEX, torch.isinf).lower(when=torch.is_complex)(xla_ops.isinf)
 
 equal = Fix(
     "equal",

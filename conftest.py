@@ -27,6 +27,13 @@ if importlib.util.find_spec("torch_xla"):
     torch_xla.device()
 
 
+@pytest.fixture(autouse=True)
+def _examples_end_disabled(request):
+    yield
+    if isinstance(request.node, pytest.DoctestItem) and "torch_bridge" in sys.modules:
+        sys.modules["torch_bridge"].disable()
+
+
 @pytest.fixture(scope="session")
 def device():
     return torch_xla.device()
@@ -53,7 +60,7 @@ def run_python(tmp_path):
 
     def run(program, *, status=0, cwd=tmp_path, **variables):
         env = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}
-        env |= {"PYTHONPATH": str(Path(__file__).parents[1]), **variables}
+        env |= {"PYTHONPATH": str(Path(__file__).parent), **variables}
         if isinstance(program, str):
             (cwd / "program.py").write_text(textwrap.dedent(program))
             program = ["program.py"]
