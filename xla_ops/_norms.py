@@ -104,7 +104,8 @@ def cdist_backward(grad: Array, x: Array, y: Array, p: float, distances: Array) 
     elif p == 1:
         terms = grad * sign
     elif math.isinf(p):
-        terms = grad * sign * jnp.where(jnp.abs(jnp.abs(gaps) - distances) <= 0, 1, 0)
+        shortfall = distances - jnp.abs(gaps)
+        terms = grad * sign * jnp.where(jnp.isnan(shortfall), jnp.nan, jnp.where(shortfall, 0, 1))
     else:
         slope = gaps if p == 2 else sign * jnp.abs(gaps) ** (p - 1)
         flat = (distances == 0) | ((gaps == 0) & (p < 1))
