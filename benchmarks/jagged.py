@@ -3,18 +3,16 @@
 PJRT_DEVICE=CPU python benchmarks/jagged.py
 """
 
-import statistics
-import time
 from collections.abc import Callable
 
 import jax
 import torch
 import torch_xla
+from timing import Side, median_seconds
 
 import torch_bridge
 import xla_ops
 
-ROUNDS = 11
 WIDTH = 32
 EVEN = [64] * 4096
 SKEWED = [16] * 4095 + [4096]
@@ -33,15 +31,7 @@ def amax_on(device: torch.device | str, lengths: list[int]) -> Callable[[], torc
 
 
 def milliseconds(*calls: Callable[[], object]) -> list[float]:
-    """The median time of each call. They take turns, so that a busy machine slows them all."""
-    times: list[list[float]] = [[] for _ in calls]
-    for _ in range(ROUNDS):
-        for call, record in zip(calls, times, strict=True):
-            call()  # untimed: it compiles, and lets the other side's threads go idle
-            start = time.perf_counter()
-            call()
-            record.append(time.perf_counter() - start)
-    return [statistics.median(record) * 1e3 for record in times]
+    return [t * 1e3 for t in median_seconds(*map(Side, calls), rounds=11, repeats=1)]
 
 
 def megabytes(lengths: list[int]) -> float:

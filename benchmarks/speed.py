@@ -16,7 +16,7 @@ import steps
 import torch
 import torch_xla
 from op_cases import ELEMENTWISE, NEG, OTHERS, SCANS_AND_SORTS, Case
-from timing import Side, count, median_seconds, print_header, print_row, seconds
+from timing import Side, count, executions, median_seconds, print_header, print_row, seconds
 from torch.utils._pytree import tree_leaves
 from torch_xla.debug import metrics
 
@@ -108,22 +108,18 @@ def steps_table(_: list[Case]) -> None:
     columns = "Ours, ms", "Stock, ms", "Ours / stock", "Compiles, stock", "Executions, stock"
     print_header("Step", *columns)
     for make in steps.transformer_training, steps.distilgpt2_forward, steps.masked_pooling:
-        sides, compiles, executions = [], [], []
+        sides, compiles, runs = [], [], []
         for setting in FIXED, STOCK:
             with setting():
                 step, before = make(), count("CompileTime")
                 for _ in range(3):
                     step()
                 compiles.append(count("CompileTime") - before)
-                torch_xla.sync(wait=True)
-                before = count("ExecuteTime")
-                step()
-                torch_xla.core.xla_model.wait_device_ops()
-                executions.append(count("ExecuteTime") - before)
+                runs.append(executions(step))
             sides.append(Side(step, setting))
         ours, stock = median_seconds(*sides, rounds=9)
         times = f"{ours * 1e3:.1f}", f"{stock * 1e3:.1f}", f"{ours / stock:.2f}"
-        counts = (f"{mine}, {theirs}" for mine, theirs in (compiles, executions))
+        counts = (f"{mine}, {theirs}" for mine, theirs in (compiles, runs))
         print_row([make.__name__.replace("_", " "), *times, *counts])
 
 

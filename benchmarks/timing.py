@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from torch_xla.core import xla_model
 from torch_xla.debug import metrics
 
 
@@ -36,6 +37,14 @@ def seconds(call: Callable[[], object]) -> float:
 def count(metric: str) -> int:
     """How often torch_xla has recorded `metric`, such as "ExecuteTime"."""
     return (metrics.metric_data(metric) or [0])[0]
+
+
+def executions(call: Callable[[], object]) -> int:
+    xla_model.wait_device_ops()
+    before = count("ExecuteTime")
+    call()
+    xla_model.wait_device_ops()
+    return count("ExecuteTime") - before
 
 
 def print_header(*columns: str) -> None:

@@ -9,7 +9,7 @@ from torch_bridge._registry import COMPLEX, FLOATS, INTEGERS, all_fixes
 def op_table() -> str:
     rows = [
         "# Op table\n",
-        "`enable(only=..., skip=...)` takes these names. The faults are those of torch_xla 2.9.0 on",
+        "`enable(only=..., skip=...)` takes these names. The faults are those of torch_xla 2.9 on",
         "its CPU plugin. `python -m torch_bridge ops` prints this page, and `doctor` checks it.\n",
         "| Fix | What stock torch_xla gets wrong | Checked for | aten ops |",
         "| --- " * 4 + "|",

@@ -50,6 +50,10 @@ def cdist(x: ArrayLike, y: ArrayLike, p: float = 2) -> Array:
     >>> cdist(jnp.zeros((1, 2)), jnp.array([[3.0, 4.0], [0.0, 1.0]])).tolist()
     [[5.0, 1.0]]
     """
+    return _distances(x, y, p, skip_nan=math.isinf(p))
+
+
+def _distances(x: ArrayLike, y: ArrayLike, p: float, *, skip_nan: bool) -> Array:
     (x, y), dtype = widen(x, y, inexact=True)
     if min(x.ndim, y.ndim) < 2 or x.shape[-1] != y.shape[-1] or p < 0:
         raise ValueError(
@@ -58,13 +62,15 @@ def cdist(x: ArrayLike, y: ArrayLike, p: float = 2) -> Array:
     gaps = x[..., :, None, :] - y[..., None, :, :]
     if p == 0:
         return jnp.where(jnp.isnan(gaps), gaps, gaps != 0).sum(-1).astype(dtype)
-    if math.isinf(p):
+    if skip_nan:
         gaps = jnp.where(jnp.isnan(gaps), 0, gaps)
     return vector_norm(gaps, p, -1).astype(dtype)
 
 
 def pdist(x: ArrayLike, p: float = 2) -> Array:
     """The `p`-norm distance of each pair of rows: the upper triangle of `cdist(x, x)`, flattened.
+
+    Unlike `cdist`, it keeps NaN for every `p`.
 
     >>> pdist(jnp.array([[0.0, 0.0], [3.0, 4.0], [0.0, 1.0]]), 0).tolist()
     [2.0, 1.0, 2.0]
@@ -73,7 +79,7 @@ def pdist(x: ArrayLike, p: float = 2) -> Array:
     if x.ndim != 2:
         raise ValueError(f"pdist needs a matrix, got shape {x.shape}")
     rows, count = len(x), len(x) * (len(x) - 1) // 2
-    square = jnp.pad(cdist(x, x, p).ravel(), (0, rows + 1))
+    square = jnp.pad(_distances(x, x, p, skip_nan=False).ravel(), (0, rows + 1))
 
     # Each row's tail is overwritten by the next row. One scatter compiles slowly for a TPU.
     def append_row(i: Array, triangle: Array) -> Array:

@@ -199,6 +199,7 @@ ROWS = [
     ),
     Row("cdist", WIDE, lambda x, y: torch.cdist(x, y, 3), lambda op, x, y: op(x, y, 3)),
     same("pdist", WIDE, 2),
+    same("pdist", WIDE, INF),
     same("layer_norm", FLOATS, [6]),
     same("group_norm", FLOATS, 2),
     unary("batch_norm", FLOATS, lambda x: F.batch_norm(x, None, None, training=True)),

@@ -135,7 +135,7 @@ def _logit_backward(grad: Array, x: Array, eps: Array | None) -> Array:
 
     def gradient(grad: Array, x: Array, eps: Array) -> Array:
         low, outside = jnp.where(eps < 0, 0, eps), jnp.where(eps < 0, np.nan, 0)
-        return jnp.where((x < low) | (x > 1 - low), outside, grad / (x * (1 - x)))
+        return jnp.where((x < low) | (x > 1 - low), outside, grad / jnp.abs(x * (1 - x)))
 
     return widened(gradient)(grad, x, margin)
 
