@@ -4,11 +4,12 @@ PJRT_DEVICE=CPU python benchmarks/speed.py [--tables ops tracing steps scaling] 
 """
 
 import argparse
+import contextlib
 import functools
 import re
 import statistics
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import jax
 import numpy as np
@@ -21,6 +22,8 @@ from torch.utils._pytree import tree_leaves
 from torch_xla.debug import metrics
 
 import torch_bridge
+import xla_ops
+from torch_bridge._splice import Operand, Splice
 
 STOCK, FIXED = functools.partial(torch_bridge.enabled, only=[]), torch_bridge.enabled
 SHAPE = (2048, 2048)
@@ -71,8 +74,8 @@ def ops_table(cases: list[Case]) -> None:
         on_host = stock_uses_host(call)
         sides = [neg, Side(call, FIXED), Side(call, STOCK)]
         sides += [Side(through_jax(case))] if case.in_jax else []
-        slow = case in SCANS_AND_SORTS
-        limit, ours, stock, *in_jax = median_seconds(*sides, rounds=2 if slow else 7)
+        rounds, repeats = (3, 3) if case in SCANS_AND_SORTS else (7, 7)
+        limit, ours, stock, *in_jax = median_seconds(*sides, rounds=rounds, repeats=repeats)
         ratios += [] if on_host else [ours / stock]
         print_row(
             [
@@ -102,6 +105,30 @@ def tracing_table(cases: list[Case]) -> None:
         ours, stock = median_seconds(*sides, repeats=TRACED_CALLS)
         times = f"{first * 1e3:.0f}", f"{ours * 1e6:.0f}", f"{stock * 1e6:.0f}"
         print_row([label(case), *times, f"{ours / stock:.2f}"])
+    print_tracing_profile()
+
+
+def print_tracing_profile() -> None:
+    """Where the time of tracing goes: `relu` with less and less of our code in the way."""
+    x = torch.zeros(256, 256).to(torch_xla.device())
+    splice = Splice("relu", xla_ops.relu, [Operand.of_tensor(x)]).call
+
+    @contextlib.contextmanager
+    def bare_kernel() -> Iterator[None]:
+        with STOCK(), torch.library._scoped_library("aten", "IMPL") as library:
+            library.impl("relu", lambda x: splice([x])[0], "XLA", allow_override=True)
+            yield
+
+    sides = {
+        "Our kernel": Side(x.relu, FIXED),
+        "A Python kernel that only calls torch_xla": Side(x.relu, bare_kernel),
+        "That call of torch_xla alone": Side(functools.partial(splice, [x])),
+        "Stock": Side(x.relu, STOCK),
+    }
+    times = median_seconds(*sides.values(), rounds=15, repeats=TRACED_CALLS)
+    print_header("Tracing `relu`", "µs", "Beside stock")
+    for name, time in zip(sides, times, strict=True):
+        print_row([name, f"{time * 1e6:.1f}", f"{time / times[-1]:.2f}"])
 
 
 def steps_table(_: list[Case]) -> None:
@@ -117,7 +144,7 @@ def steps_table(_: list[Case]) -> None:
                 compiles.append(count("CompileTime") - before)
                 runs.append(executions(step))
             sides.append(Side(step, setting))
-        ours, stock = median_seconds(*sides, rounds=9)
+        ours, stock = median_seconds(*sides, rounds=15)
         times = f"{ours * 1e3:.1f}", f"{stock * 1e3:.1f}", f"{ours / stock:.2f}"
         counts = (f"{mine}, {theirs}" for mine, theirs in (compiles, runs))
         print_row([make.__name__.replace("_", " "), *times, *counts])
@@ -129,7 +156,7 @@ def scaling_table(cases: list[Case]) -> None:
         shapes = (512, 1024), (5120, 1024), (512, 10240)
         with FIXED():
             base, *larger = median_seconds(
-                *(Side(through_torch(case, s)) for s in shapes), rounds=2
+                *(Side(through_torch(case, s)) for s in shapes), rounds=5
             )
         print_row([label(case), f"{base * 1e3:.1f}", *(f"{t / base:.1f}" for t in larger)])
 

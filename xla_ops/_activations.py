@@ -90,7 +90,7 @@ def elu(
     alpha, scale, input_scale = (_like(x, scalar) for scalar in (alpha, scale, input_scale))
     # The branch that is not taken must stay finite, or its derivative would leak NaN.
     exponent = jnp.where(x <= 0, x, 0) * input_scale
-    decay = with_derivative_of(jnp.exp(exponent), jnp.expm1(x * input_scale))
+    decay = with_derivative_of(jnp.exp(exponent), _expm1(x * input_scale))
     return jnp.where(x <= 0, decay * (alpha * scale), x * scale).astype(dtype)
 
 
@@ -151,6 +151,14 @@ def gelu(x: ArrayLike, *, approximate: bool = False) -> Array:
 
 def _like(x: Array, scalar: ArrayLike) -> Array:
     return jnp.asarray(scalar, x.dtype)
+
+
+def _expm1(x: Array) -> Array:
+    """In float32 this takes one transcendental, where XLA's `expm1` takes two."""
+    if x.dtype != jnp.float32:
+        return jnp.expm1(x)
+    series = x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x / 720)))))
+    return jnp.where(jnp.abs(x) < 1 / 4, series, jnp.exp(x) - 1)
 
 
 @jax.custom_jvp

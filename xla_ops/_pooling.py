@@ -16,7 +16,6 @@ from xla_ops._arithmetic import trunc_divide
 from xla_ops._derivatives import taken_from
 from xla_ops._dtypes import max_identity
 from xla_ops._extremes import Selection, amax
-from xla_ops._keys import keeping_nan
 from xla_ops._predicates import isnan
 from xla_ops._promotion import is_exact, widen, widest_int
 
@@ -45,13 +44,12 @@ def max_pool(
     x = jnp.asarray(x)
     windows = Windows.over(x, kernel_size, stride, padding, dilation, ceil_mode)
     frozen = lax.stop_gradient(x)
-    values = keeping_nan(
-        lambda v: windows.reduce(v, max_identity(v.dtype), lax.max), frozen, largest=True
-    )
     places = jnp.arange(math.prod(windows.sizes), dtype=np.int32)
     places = jnp.broadcast_to(places.reshape(windows.sizes), x.shape)
     # The TPU compiler aborts on a `reduce_window` over pairs that hold a 64-bit value.
     reduce = windows.fold if x.dtype.itemsize == 8 else windows.reduce
+    # The values have a reduction of their own, so that unused indices cost nothing.
+    (values,) = reduce((frozen,), (max_identity(x.dtype),), _larger)
     _, indices = reduce((frozen, places), (max_identity(x.dtype), _NO_INDEX), _better)
     return _selection(x, len(windows.sizes), values, indices)
 
@@ -233,6 +231,11 @@ def _flatten(x: Array, rank: int) -> Array:
 def _selection(x: Array, rank: int, values: Array, indices: Array) -> Selection:
     flat = taken_from(_flatten(x, rank), _flatten(indices, rank), -1, _flatten(values, rank))
     return Selection(flat.reshape(values.shape), indices.astype(widest_int()))
+
+
+def _larger(left: tuple[Array], right: tuple[Array]) -> tuple[Array]:
+    (a,), (b,) = left, right
+    return (jnp.where((b > a) | isnan(b), b, a),)
 
 
 def _better(left: tuple[Array, Array], right: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -80,6 +80,12 @@ def test_selection_by_rank_agrees_with_a_stable_sort(x, k):
     assert_same(xla_ops.topk(to_jax(x.T), 3, 0, largest=False), [part[:, :3].T for part in ranked])
 
 
+def test_elu_is_accurate_on_both_sides_of_its_series():
+    x = -torch.logspace(-30, 1, 4000)
+    want = torch.nn.functional.elu(x.double()).float()
+    torch.testing.assert_close(to_cpu(xla_ops.elu(to_jax(x))), want, rtol=1e-6, atol=0)
+
+
 def test_log_sigmoid_is_accurate_where_it_is_small():
     x = torch.linspace(-5, 80, 2000)
     want = torch.nn.functional.logsigmoid(x.double()).float()
