@@ -79,16 +79,20 @@ def test_launch_runs_the_fixes_in_each_worker(launcher, devices, processes, run_
     assert len({pid for pid, _ in reports}) == processes
 
 
-def test_another_process_in_another_folder_builds_the_same_graph(run_python, tmp_path):
-    program = """
+def test_another_process_in_another_folder_finds_the_cached_graph(run_python, tmp_path):
+    """The CPU plugin stores an executable but cannot load it, so finding it is all there is."""
+    program = f"""
         import torch, torch.nn.functional as F, torch_bridge, torch_xla
+        from torch_xla.debug import metrics
 
         torch_bridge.enable()
+        torch_xla.runtime.initialize_cache({str(tmp_path / "cache")!r})
         x = torch.ones(4, 6).to(torch_xla.device())
         y = F.layer_norm(x.nan_to_num(2.0), [6]).sort().values + torch_bridge.ops.cumprod(x, 0)
-        print(torch_xla._XLAC._get_graph_hash([y]).hex())
+        y.cpu()
+        print(metrics.counter_value("PersistentCacheMiss"))
     """
     (other := tmp_path / "other").mkdir()
-    first = run_python(program, PYTHONHASHSEED="1").stdout
-    assert first.strip()
-    assert run_python("\n\n" + program, cwd=other, PYTHONHASHSEED="2").stdout == first
+    assert run_python(program, PYTHONHASHSEED="1").stdout == "1\n"
+    assert run_python("\n\n" + program, cwd=other, PYTHONHASHSEED="2").stdout == "None\n"
+    assert len(list((tmp_path / "cache").iterdir())) == 1
