@@ -1,4 +1,4 @@
-"""Matrix products with `alpha` and `beta`.
+"""Matrix products and convolutions: `alpha` and `beta`, and sums that must not stay in float16.
 
 The product itself stays torch_xla's, so that its precision setting holds.
 """
@@ -7,7 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.nn.functional as F
+from torch.utils._pytree import tree_map_only
 
+from torch_bridge import _runtime
 from torch_bridge._bindings.promotion import widened
 from torch_bridge._kernel import Kernel, spliced
 from torch_bridge._registry import FLOATS, Fix
@@ -16,8 +19,23 @@ _scale = spliced(widened(lambda product, alpha: alpha * product))
 _scale_and_add = spliced(widened(lambda product, alpha, x, beta: alpha * product + beta * x))
 
 
-def _is_scaled(x: torch.Tensor, a: torch.Tensor, b: torch.Tensor, beta: Any, alpha: Any) -> bool:
-    return beta != 1 or alpha != 1
+def _sums_in_float16(x: torch.Tensor, *others: Any) -> bool:
+    """The CPU plugin does. The CPU sums in float32, as a TPU's matrix unit does."""
+    return x.dtype == torch.float16 and _runtime.platform() == "cpu"
+
+
+def _in_float32(stock: Kernel, *arguments: Any) -> Any:
+    results = stock(*tree_map_only(torch.Tensor, torch.Tensor.float, arguments))
+    return tree_map_only(torch.Tensor, torch.Tensor.half, results)
+
+
+def _needs_fix(x: torch.Tensor, a: torch.Tensor, b: torch.Tensor, beta: Any, alpha: Any) -> bool:
+    return beta != 1 or alpha != 1 or _sums_in_float16(a)
+
+
+def _long_rows(x: torch.Tensor) -> torch.Tensor:
+    """Each row starts with 2048, to which float16 cannot add the ones that follow."""
+    return torch.cat([x.new_full((96, 1), 2048), x.new_ones(96, 95)], 1)
 
 
 def _scaled(multiply: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
@@ -32,16 +50,29 @@ def _scaled(multiply: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor
     return binding
 
 
+_NARROW_SUM = "sums float16 in float16 on the CPU plugin"
+
+Fix(
+    "matmul", _NARROW_SUM, (torch.float16,), lambda x: _long_rows(x) @ x.new_ones(96, 96).tril()
+).compose("mm", "bmm", when=_sums_in_float16)(_in_float32)
+
+Fix(
+    "convolution",
+    _NARROW_SUM,
+    (torch.float16,),
+    lambda x: F.conv1d(_long_rows(x)[..., None], x.new_ones(96, 96, 1)),
+).compose("convolution", "convolution_backward", when=_sums_in_float16)(_in_float32)
+
 Fix(
     "addmm",
-    "runs on the host with `alpha` or `beta`",
+    f"runs on the host with `alpha` or `beta`; {_NARROW_SUM}",
     FLOATS,
     lambda x: torch.addmm(x[0, :2], x[2:], x[2:].T, beta=0, alpha=1 / 64),
-).compose(when=_is_scaled)(_scaled(torch.mm))
+).compose(when=_needs_fix)(_scaled(torch.mm))
 
 Fix(
     "baddbmm",
     "`beta=0` keeps NaN; overflows float16 before `alpha` applies",
     FLOATS,
     lambda x: torch.baddbmm(x[0, :2], x[None, 2:], x[2:].T[None], beta=0, alpha=1 / 64),
-).compose(when=_is_scaled)(_scaled(torch.bmm))
+).compose(when=_needs_fix)(_scaled(torch.bmm))
