@@ -1,4 +1,4 @@
-"""Matrix products and convolutions: `alpha` and `beta`, and sums that must not stay in float16.
+"""Matrix products and convolutions: `alpha` and `beta`, and faults of the CPU plugin.
 
 The product itself stays torch_xla's, so that its precision setting holds.
 """
@@ -35,7 +35,7 @@ def _needs_fix(x: torch.Tensor, a: torch.Tensor, b: torch.Tensor, beta: Any, alp
 
 def _long_rows(x: torch.Tensor) -> torch.Tensor:
     """Each row starts with 2048, to which float16 cannot add the ones that follow."""
-    return torch.cat([x.new_full((96, 1), 2048), x.new_ones(96, 95)], 1)
+    return x.new_ones(256, 256).masked_fill(torch.arange(256, device=x.device) == 0, 2048)
 
 
 def _scaled(multiply: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
@@ -53,15 +53,8 @@ def _scaled(multiply: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor
 _NARROW_SUM = "sums float16 in float16 on the CPU plugin"
 
 Fix(
-    "matmul", _NARROW_SUM, (torch.float16,), lambda x: _long_rows(x) @ x.new_ones(96, 96).tril()
+    "matmul", _NARROW_SUM, (torch.float16,), lambda x: _long_rows(x) @ x.new_ones(256, 256).tril()
 ).compose("mm", "bmm", when=_sums_in_float16)(_in_float32)
-
-Fix(
-    "convolution",
-    _NARROW_SUM,
-    (torch.float16,),
-    lambda x: F.conv1d(_long_rows(x)[..., None], x.new_ones(96, 96, 1)),
-).compose("convolution", "convolution_backward", when=_sums_in_float16)(_in_float32)
 
 Fix(
     "addmm",
@@ -76,3 +69,37 @@ Fix(
     FLOATS,
     lambda x: torch.baddbmm(x[0, :2], x[None, 2:], x[2:].T[None], beta=0, alpha=1 / 64),
 ).compose(when=_needs_fix)(_scaled(torch.bmm))
+
+
+def _convolutions(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    long_sums = F.conv1d(_long_rows(x)[..., None], x.new_ones(256, 256, 1))
+    return long_sums, F.conv1d(x[None], x[3, :4, None, None].expand(4, 1, 2), groups=4)
+
+
+convolution = Fix(
+    "convolution",
+    f"{_NARROW_SUM}, where a depthwise float64 one also spreads NaN to every channel",
+    (torch.float16, torch.float64),
+    _convolutions,
+)
+convolution.compose("convolution_backward", when=_sums_in_float16)(_in_float32)
+
+
+def _mixes_channels(x: torch.Tensor, *arguments: Any) -> bool:
+    """The CPU plugin makes a depthwise float64 filter dense with zeros, and 0 * NaN is NaN."""
+    groups = arguments[-1]
+    return x.dtype == torch.float64 and 1 < groups == x.shape[1] and _runtime.platform() == "cpu"
+
+
+def _with_zero_channels(x: torch.Tensor, dim: int) -> torch.Tensor:
+    return torch.stack([x, torch.zeros_like(x)], dim + 1).flatten(dim, dim + 1)
+
+
+@convolution.compose(when=lambda *values: _sums_in_float16(*values) or _mixes_channels(*values))
+def _convolution(stock: Kernel, x: torch.Tensor, weight: torch.Tensor, *options: Any) -> Any:
+    if x.dtype == torch.float16:
+        return _in_float32(stock, x, weight, *options)
+    # Groups of two channels stay apart.
+    *_, transposed, _output_padding, _groups = options
+    weight = _with_zero_channels(weight, 0 if transposed else 1)
+    return stock(_with_zero_channels(x, 1), weight, *options)

@@ -66,6 +66,21 @@ def _with_cpu_gradient(
     )
 
 
+def _sparse_gradient(x: torch.Tensor) -> torch.Tensor:
+    table = x.detach().requires_grad_()
+    rows = F.embedding(_longs(x, 3, 0, 3), table, sparse=True)
+    return torch.autograd.grad(rows.sum(), table)[0].to_dense()
+
+
+embedding = Fix("embedding", "backward fails with `sparse=True`", FLOATS, _sparse_gradient)
+
+
+@embedding.around_autograd("embedding_sparse_backward")
+def _as_dense(_: Kernel, *arguments: Any) -> torch.Tensor:
+    """XLA has no sparse tensors."""
+    return torch.ops.aten.embedding_dense_backward(*arguments)
+
+
 embedding_bag = Fix(
     "embedding_bag",
     "`max` starts from 0; a NaN row spoils other bags; training runs on the host",

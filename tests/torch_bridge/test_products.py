@@ -1,4 +1,4 @@
-"""float16 sums of products, which the CPU keeps in float32 and rounds once."""
+"""Matrix products and convolutions."""
 
 import pytest
 import torch
@@ -13,7 +13,7 @@ PRODUCTS = {
     "linear": lambda a, b: F.linear(a, b, b[0].detach()),
     "batched_linear": lambda a, b: F.linear(a[None], b),
     "conv1d": lambda a, b: F.conv1d(a[..., None], b[..., None], b[0].detach()),
-    "grouped_conv2d": lambda a, b: F.conv2d(a.view(96, 24, 2, 2), b.view(192, 12, 2, 2), groups=2),
+    "grouped_conv2d": lambda a, b: F.conv2d(a.view(-1, 64, 2, 2), b.view(-1, 32, 2, 2), groups=2),
     "conv_transpose1d": lambda a, b: F.conv_transpose1d(a[..., None], b[..., None]),
 }
 
@@ -27,12 +27,26 @@ def value_and_gradients(product, a, b):
 
 @pytest.mark.parametrize("name", PRODUCTS)
 @pytest.mark.usefixtures("fixes")
-def test_rounds_once_forward_and_backward(name, device):
-    # Whole numbers, so that a float32 sum is exact in any order.
-    a, b = torch.randint(64, (2, 96, 96), generator=torch.Generator().manual_seed(0)).half()
-    b //= 4
+def test_float16_rounds_once_forward_and_backward(name, device):
+    # Whole numbers, so that a float32 sum is exact in any order. The plugin widens small products.
+    a, b = torch.randint(16, (2, 256, 256), generator=torch.Generator().manual_seed(0)).half()
     exact = value_and_gradients(PRODUCTS[name], a.double(), b.double())
     metrics.clear_counters()
     got = value_and_gradients(PRODUCTS[name], a.to(device), b.to(device))
     torch.testing.assert_close(got, [x.half() for x in exact], rtol=0, atol=0)
     assert [counter for counter in metrics.counter_names() if counter.startswith("aten::")] == []
+
+
+@pytest.mark.parametrize("name", ["conv", "conv_transpose"])
+@pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.parametrize("edge", [torch.nan, torch.inf])
+@pytest.mark.usefixtures("fixes")
+def test_depthwise_float64_keeps_channels_apart(name, rank, edge, device):
+    generator = torch.Generator().manual_seed(0)
+    x = torch.randn(2, 3, *[4] * rank, dtype=torch.float64, generator=generator)
+    filters = (6, 1) if name == "conv" else (3, 2)
+    weight = torch.randn(*filters, *[2] * rank, dtype=torch.float64, generator=generator)
+    x.view(-1)[5] = edge
+    convolve = getattr(F, f"{name}{rank}d")
+    got = convolve(x.to(device), weight.to(device), groups=3).cpu()
+    torch.testing.assert_close(got, convolve(x, weight, groups=3), equal_nan=True)
