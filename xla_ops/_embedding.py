@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from xla_ops._dtypes import max_identity, min_identity
 from xla_ops._predicates import isnan
 from xla_ops._promotion import widen
 
@@ -88,9 +89,10 @@ def reduce_bags(
 
     places = jnp.arange(len(indices), dtype=np.int32)
     is_first = each_bag("min", len(indices), places).at[bags].get(mode="clip") == places
-    stand_in = jnp.where(is_first, jnp.inf, -jnp.inf).astype(rows.dtype)[:, None]
+    lowest, highest = max_identity(rows.dtype), min_identity(rows.dtype)
+    stand_in = jnp.where(is_first, highest, lowest)[:, None]
     ranked = lax.stop_gradient(jnp.where(isnan(rows), stand_in, rows))
-    is_peak = ranked == each_bag("max", -jnp.inf, ranked).at[bags].get(mode="clip")
+    is_peak = ranked == each_bag("max", lowest, ranked).at[bags].get(mode="clip")
     winners = each_bag("min", len(indices), jnp.where(is_peak, places[:, None], len(indices)))
     filled = (sizes > 0)[:, None]
     output = jnp.where(filled, jnp.take_along_axis(rows, winners, 0, mode="clip"), 0)

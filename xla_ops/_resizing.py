@@ -44,7 +44,7 @@ def resize_linear(
     x = jnp.asarray(x)
     fixed_point = x.dtype == np.uint8
     (x,), dtype = ([x], x.dtype) if fixed_point else widen(x, inexact=True)
-    real = np.float64 if fixed_point else x.dtype.type
+    real = np.float64 if fixed_point else jnp.finfo(x.dtype).dtype.type
     for axis, old, new, scale in _axes(x, size, scales):
         steps = np.arange(new).astype(real)
         if new == old:

@@ -90,3 +90,19 @@ def test_log_sigmoid_is_accurate_where_it_is_small():
     x = torch.linspace(-5, 80, 2000)
     want = torch.nn.functional.logsigmoid(x.double()).float()
     torch.testing.assert_close(to_cpu(xla_ops.log_sigmoid(to_jax(x))), want, rtol=1e-6, atol=0)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "int64", "uint64"])
+def test_embedding_bag_takes_exact_maxima_of_integers(dtype):
+    lowest, largest = xla_ops.finite_min(dtype), xla_ops.finite_max(dtype)
+    table = jnp.array([[lowest, largest], [lowest, lowest]])
+    bags = xla_ops.embedding_bag(table, jnp.array([1, 0, 1]), jnp.array([0, 2]), "max")
+    assert bags.tolist() == table.tolist()
+
+
+@pytest.mark.filterwarnings("error")
+def test_resize_linear_takes_complex_numbers_by_parts():
+    parts = torch.arange(8.0).square().view(1, 2, 4)
+    real, imag = torch.nn.functional.interpolate(parts, 7, mode="linear")[0]
+    got = xla_ops.resize_linear(to_jax(torch.complex(*parts[0])), [7])
+    assert_same(got, torch.complex(real, imag))
