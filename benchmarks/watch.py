@@ -23,7 +23,7 @@ def watched(step: Step) -> Step:
 def main() -> None:
     torch_bridge.enable()
     print_header("Width", "Tokens", "Step", "Watched", "Ratio", "Executions", "Watched executions")
-    for width, batch, length in [(256, 16, 128), (32, 2, 16)]:
+    for width, batch, length in [(768, 16, 256), (256, 16, 128), (32, 2, 16)]:
         step = transformer_training(width, batch, length)
         step()  # the first step creates the optimizer's state, so it has a graph of its own
         steps = step, watched(step)
