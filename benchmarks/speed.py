@@ -1,6 +1,8 @@
 """The fixes beside stock torch_xla and JAX. Prints Markdown tables.
 
 PJRT_DEVICE=CPU python benchmarks/speed.py [--tables ops tracing steps scaling] [--ops REGEX]
+
+For steady figures, first set the MALLOC_ variables that docs/performance.md gives.
 """
 
 import argparse
