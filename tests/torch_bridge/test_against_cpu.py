@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from torch_xla.debug import metrics
 
 import torch_bridge
+from fallbacks import ops_run_on_host
 from op_rows import accepted, cases
 from reference import assert_same, matrices, operand_pairs, with_gradient
 
@@ -23,7 +24,7 @@ def on_device(fn, pairs):
     metrics.clear_counters()
     results = [fn(*(x.to(torch_xla.device()) for x in pair)) for pair in pairs]
     torch_xla.sync()
-    assert [name for name in metrics.counter_names() if name.startswith("aten::")] == []
+    assert ops_run_on_host() == []
     return results
 
 

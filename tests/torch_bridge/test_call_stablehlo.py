@@ -7,6 +7,7 @@ import torch_xla
 from torch_xla.debug import metrics
 
 import stablehlo
+from fallbacks import ops_run_on_host
 from torch_bridge import call_stablehlo
 
 Spec = jax.ShapeDtypeStruct
@@ -66,7 +67,7 @@ def test_the_call_stays_in_the_lazy_graph_and_compiles_once(device):
         assert count("UncachedCompile") + count("CachedCompile") == step
         assert y.tolist() == [4 * step + 25, 45]
     assert count("UncachedCompile") == 1
-    assert not [name for name in metrics.counter_names() if name.startswith("aten::")]
+    assert ops_run_on_host() == []
 
 
 @pytest.mark.parametrize("portable", [False, True])

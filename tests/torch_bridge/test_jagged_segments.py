@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 from torch_xla.debug import metrics
 
+from fallbacks import ops_run_on_host
+
 pytestmark = pytest.mark.usefixtures("fixes")
 
 REDUCTIONS = ["max", "amin", "sum", "mean", "prod"]
@@ -30,7 +32,7 @@ def results(data, device, **options):
 def assert_matches_cpu(data, device, **options):
     metrics.clear_counters()
     got = results(data, device, **options)
-    assert [name for name in metrics.counter_names() if name.startswith("aten::")] == []
+    assert ops_run_on_host() == []
     assert_close(got, results(data, "cpu", **options), equal_nan=True)
 
 

@@ -15,6 +15,7 @@ from torch.testing import assert_close
 from torch_xla.debug import metrics
 
 import torch_bridge
+from fallbacks import ops_run_on_host
 from torch_bridge._edges import edge_values
 from torch_bridge._registry import REALS
 
@@ -28,7 +29,7 @@ OFFSETS, LENGTHS = torch.tensor([0, 1, 4, 7]), torch.tensor([1, 2, 2])
 def _stays_on_the_device(fixes):
     metrics.clear_all()
     yield
-    assert [name for name in metrics.counter_names() if name.startswith("aten::")] == []
+    assert ops_run_on_host() == []
 
 
 def sample(*shape):

@@ -5,6 +5,8 @@ import torch
 import torch.nn.functional as F
 from torch_xla.debug import metrics
 
+from fallbacks import ops_run_on_host
+
 PRODUCTS = {
     "mm": lambda a, b: a @ b,
     "bmm": lambda a, b: a.expand(2, -1, -1) @ b.expand(2, -1, -1),
@@ -34,7 +36,7 @@ def test_float16_rounds_once_forward_and_backward(name, device):
     metrics.clear_counters()
     got = value_and_gradients(PRODUCTS[name], a.to(device), b.to(device))
     torch.testing.assert_close(got, [x.half() for x in exact], rtol=0, atol=0)
-    assert [counter for counter in metrics.counter_names() if counter.startswith("aten::")] == []
+    assert ops_run_on_host() == []
 
 
 @pytest.mark.parametrize("name", ["conv", "conv_transpose"])
