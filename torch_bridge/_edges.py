@@ -35,3 +35,8 @@ def with_gradient(fn: Callable[[torch.Tensor], torch.Tensor]) -> Callable[[torch
         return result.detach(), *torch.autograd.grad(result, x, torch.ones_like(result))
 
     return example
+
+
+def longs(x: torch.Tensor, *values: int) -> torch.Tensor:
+    """Indices for an example, on the device of `x`."""
+    return torch.tensor(values).to(x.device)

@@ -3,6 +3,8 @@
 from torch_bridge._bindings import (  # noqa: F401
     activations,
     arithmetic,
+    convolution,
+    embedding,
     extremes,
     jagged,
     linalg,
