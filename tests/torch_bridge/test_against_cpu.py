@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torch_xla.debug import metrics
 
 import torch_bridge
-from fallbacks import ops_run_on_host
+from counters import ops_run_on_host
 from op_rows import accepted, cases
 from reference import assert_same, matrices, operand_pairs, with_gradient
 

@@ -7,7 +7,7 @@ import torch_xla
 from torch_xla.debug import metrics
 
 import stablehlo
-from fallbacks import ops_run_on_host
+from counters import ops_run_on_host
 from torch_bridge import call_stablehlo
 
 Spec = jax.ShapeDtypeStruct

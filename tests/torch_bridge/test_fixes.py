@@ -10,6 +10,7 @@ import torch_xla
 from torch_xla.debug import metrics
 
 import torch_bridge
+from counters import count
 from reference import assert_same
 from torch_bridge._doctor import run_checks
 from torch_bridge._edges import edge_values, with_gradient
@@ -174,7 +175,7 @@ def test_autocast(device):
 def test_a_step_of_ops_that_stock_runs_on_the_host_is_one_execution(device):
     x, index = edge_values(torch.float32).to(device), torch.tensor([0, 0, 1, 1]).to(device)
     torch_xla.sync()
-    metrics.clear_all()
+    before = count("ExecuteTime")
     pooled = torch.logaddexp(x.amax(1), x.nansum(1))
     pooled.scatter_reduce(0, index, x.nanmedian(1).values, "mean").cpu()
-    assert metrics.metric_data("ExecuteTime")[0] == 1
+    assert count("ExecuteTime") == before + 1

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 from torch_xla.debug import metrics
 
-from fallbacks import ops_run_on_host
+from counters import ops_run_on_host
 
 pytestmark = pytest.mark.usefixtures("fixes")
 

@@ -15,7 +15,7 @@ from torch.testing import assert_close
 from torch_xla.debug import metrics
 
 import torch_bridge
-from fallbacks import ops_run_on_host
+from counters import ops_run_on_host
 from torch_bridge._edges import edge_values
 from torch_bridge._registry import REALS
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 import torch_xla
-from torch_xla.debug import metrics
 
+from counters import count
 from reference import assert_same
 from torch_bridge import _runtime, jax_op, ops
 
@@ -17,9 +17,9 @@ scaled_sine = jax_op(lambda x, scale: jnp.sin(x) * scale)
 def test_stays_in_the_lazy_graph(device):
     x = torch.arange(3.0).to(device)
     torch_xla.sync()
-    metrics.clear_all()
+    before = count("ExecuteTime"), count("TransferFromDeviceTime")
     result = scaled_sine(x + 1, 2.0) - 1
-    assert {"ExecuteTime", "TransferFromDeviceTime"}.isdisjoint(metrics.metric_names())
+    assert (count("ExecuteTime"), count("TransferFromDeviceTime")) == before
     assert_same(result, torch.arange(1.0, 4.0).sin() * 2 - 1)
 
 

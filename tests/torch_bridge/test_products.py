@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch_xla.debug import metrics
 
-from fallbacks import ops_run_on_host
+from counters import ops_run_on_host
 
 PRODUCTS = {
     "mm": lambda a, b: a @ b,

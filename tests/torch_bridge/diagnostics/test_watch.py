@@ -9,17 +9,13 @@ from torch import nn
 from torch_xla.debug import metrics
 
 import torch_bridge
+from counters import count
 from torch_bridge import watch_nonfinite
 
 
 class Root(nn.Module):
     def forward(self, x):
         return x.sqrt()
-
-
-def count(metric):
-    torch_xla.core.xla_model.wait_device_ops()
-    return (metrics.metric_data(metric) or [0])[0]
 
 
 @pytest.fixture
