@@ -1,4 +1,4 @@
-"""Convolutions, which only the CPU plugin gets wrong."""
+"""Convolutions: faults of the CPU plugin."""
 
 from typing import Any
 
