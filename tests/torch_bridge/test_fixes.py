@@ -139,7 +139,7 @@ def test_four_scalars_compile_once(step, device):
     on_device = x.to(device)
     metrics.clear_all()
     results = [step(on_device, value).cpu() for value in (0.0, 1.0, 2.5, -INF)]
-    assert metrics.metric_data("CompileTime")[0] == 1
+    assert count("CompileTime") == 1
     assert not torch.allclose(results[0], results[1], equal_nan=True)
 
 
