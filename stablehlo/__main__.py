@@ -9,11 +9,11 @@ from pathlib import Path
 import jax
 
 from stablehlo import export, load
-from stablehlo._check import DTYPES, Case, Check, op_cases
 from stablehlo._lowering import PLATFORMS
 from stablehlo._notation import parse_arguments
-from stablehlo._tpu import TOPOLOGIES, compile_for_chip, libtpu_version
-from stablehlo._worker import Worker
+from stablehlo._tpu_check.check import DTYPES, Case, Check, op_cases
+from stablehlo._tpu_check.compiler import TOPOLOGIES, compile_for_chip, libtpu_version
+from stablehlo._tpu_check.worker import Worker
 
 
 def main(argv: list[str] | None = None) -> int:

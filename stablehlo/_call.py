@@ -1,20 +1,13 @@
 """A function with its arguments, split into arrays and constants."""
 
 import difflib
-import inspect
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
-import xla_ops
-
-
-def array_functions() -> dict[str, Callable[..., Any]]:
-    """The functions of `xla_ops` that take arrays. The others take only a dtype."""
-    functions = {name: getattr(xla_ops, name) for name in sorted(xla_ops.__all__)}
-    return {name: fn for name, fn in functions.items() if _first_parameter(fn) != "dtype"}
+from xla_ops.internal import array_functions
 
 
 def op_named(name: str) -> Callable[..., Any]:
@@ -48,10 +41,6 @@ class Call:
     def __call__(self, *arrays: Any) -> Any:
         args, kwargs = self.arguments(*arrays)
         return self.fn(*args, **kwargs)
-
-
-def _first_parameter(fn: Callable[..., Any]) -> str:
-    return next(iter(inspect.signature(fn).parameters))
 
 
 def _is_array(value: Any) -> bool:

@@ -9,8 +9,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from stablehlo._call import array_functions
 from torch_bridge._jax_op import jax_op
+from xla_ops.internal import array_functions
 
 _OPS = {name: jax_op(fn) for name, fn in array_functions().items()}
 __all__ = list(_OPS)

@@ -52,7 +52,7 @@ from xla_ops._extremes import (
     min_with_indices,
     minimum,
 )
-from xla_ops._jagged import (
+from xla_ops._jagged.functions import (
     jagged_amax,
     jagged_amin,
     jagged_argmax,

@@ -4,7 +4,7 @@ import pytest
 
 import stablehlo
 import xla_ops
-from stablehlo._catalog import examples
+from stablehlo._tpu_check.catalog import examples
 
 DTYPE_FUNCTIONS = {"finite_max", "finite_min", "has_infinity", "max_identity", "min_identity"}
 

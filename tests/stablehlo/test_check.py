@@ -11,9 +11,9 @@ import pytest
 
 import stablehlo
 from stablehlo.__main__ import main
-from stablehlo._check import Case, Check, op_cases
-from stablehlo._tpu import compile_for_device, count_kernels
-from stablehlo._worker import Worker, WorkerLost
+from stablehlo._tpu_check.check import Case, Check, op_cases
+from stablehlo._tpu_check.compiler import compile_for_device, count_kernels
+from stablehlo._tpu_check.worker import Worker, WorkerLost
 
 X = jax.ShapeDtypeStruct((64, 64), "float32")
 

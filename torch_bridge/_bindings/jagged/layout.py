@@ -9,7 +9,7 @@ from torch.nested._internal.nested_tensor import NestedTensor
 from torch.nested._internal.ops import JAGGED_OPS_TABLE
 
 from torch_bridge._registry import INTEGERS
-from xla_ops._jagged_checks import check_lengths, check_offsets, check_shapes
+from xla_ops._jagged.checks import check_lengths, check_offsets, check_shapes
 
 
 def view(*args: Any, **kwargs: Any) -> NestedTensor:

@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_map
 import xla_ops
 from torch_bridge._bindings.jagged.layout import view
 from torch_bridge._jax_op import jax_op
-from xla_ops._jagged_rows import Rows
+from xla_ops._jagged.rows import Rows
 from xla_ops._promotion import widen
 
 aten = torch.ops.aten

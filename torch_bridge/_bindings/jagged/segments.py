@@ -10,8 +10,8 @@ from jax import Array
 from torch_bridge._edges import with_gradient
 from torch_bridge._kernel import spliced
 from torch_bridge._registry import FLOATS, Binding, Fix
-from xla_ops._jagged_checks import check_offsets, check_shapes
-from xla_ops._jagged_segments import offsets_of, segment_reduce, segment_reduce_backward
+from xla_ops._jagged.checks import check_offsets, check_shapes
+from xla_ops._jagged.segments import offsets_of, segment_reduce, segment_reduce_backward
 
 aten = torch.ops.aten
 _ALIASES = {"amax": "max", "amin": "min"}

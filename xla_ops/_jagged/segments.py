@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from xla_ops._jagged_reductions import extreme
-from xla_ops._jagged_rows import Rows, column
+from xla_ops._jagged.reductions import extreme
+from xla_ops._jagged.rows import Rows, column
 from xla_ops._predicates import isnan
 from xla_ops._promotion import accumulator
 

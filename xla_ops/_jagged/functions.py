@@ -14,10 +14,10 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from xla_ops import _jagged_reductions as reductions
 from xla_ops._dtypes import saturating_cast
-from xla_ops._jagged_checks import Integers, checked_layout, checked_values
-from xla_ops._jagged_rows import Rows, column, positions, take
+from xla_ops._jagged import reductions
+from xla_ops._jagged.checks import Integers, checked_layout, checked_values
+from xla_ops._jagged.rows import Rows, column, positions, take
 from xla_ops._promotion import is_complex
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from xla_ops._dtypes import max_identity, min_identity
-from xla_ops._jagged_rows import Rows, column, positions
+from xla_ops._jagged.rows import Rows, column, positions
 from xla_ops._predicates import isinf, isnan
 from xla_ops._promotion import accumulator, is_floating, widen, widen_for_total, widest_int
 

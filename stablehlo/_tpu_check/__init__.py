@@ -1,0 +1,1 @@
+"""Compiling for a TPU that is not there: `python -m stablehlo check`."""

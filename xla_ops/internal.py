@@ -1,0 +1,42 @@
+"""What `stablehlo` and `torch_bridge` need beyond the public functions.
+
+This is not public API: any name here may change in any release.
+"""
+
+from xla_ops import _normalization as normalization
+from xla_ops._embedding import Bags, Mode, bags_backward, reduce_bags
+from xla_ops._jagged.checks import check_lengths, check_offsets, check_shapes
+from xla_ops._jagged.rows import Rows
+from xla_ops._jagged.segments import offsets_of, segment_reduce, segment_reduce_backward
+from xla_ops._listing import array_functions
+from xla_ops._losses import Reduction, weighted_nll_loss
+from xla_ops._norms import cdist_backward, pair_numbers
+from xla_ops._pooling import Windows, unpool
+from xla_ops._promotion import accumulator, is_exact, widen
+from xla_ops._scans import cumprod_backward
+
+__all__ = [
+    "Bags",
+    "Mode",
+    "Reduction",
+    "Rows",
+    "Windows",
+    "accumulator",
+    "array_functions",
+    "bags_backward",
+    "cdist_backward",
+    "check_lengths",
+    "check_offsets",
+    "check_shapes",
+    "cumprod_backward",
+    "is_exact",
+    "normalization",
+    "offsets_of",
+    "pair_numbers",
+    "reduce_bags",
+    "segment_reduce",
+    "segment_reduce_backward",
+    "unpool",
+    "weighted_nll_loss",
+    "widen",
+]
