@@ -25,7 +25,7 @@ from torch_xla.debug import metrics
 
 import torch_bridge
 import xla_ops
-from torch_bridge._splice import Operand, Splice
+from torch_bridge._graph.splice import Operand, Splice
 
 STOCK, FIXED = functools.partial(torch_bridge.enabled, only=[]), torch_bridge.enabled
 SHAPE = (2048, 2048)

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import xla_ops
-from torch_bridge._op_table import op_table
+from torch_bridge._cli.op_table import op_table
 
 ROOT = Path(__file__).parents[1]
 

@@ -3,9 +3,11 @@
 Importing this package changes nothing; `enable()` does.
 """
 
-from torch_bridge._requirements import require
+from torch_bridge._graph.libtpu_flags import import_jax
+from torch_bridge._graph.requirements import require
 
 require("torch")
+import_jax()
 
 from torch_bridge import ops  # noqa: E402
 from torch_bridge._diagnostics.comparison import (  # noqa: E402
@@ -14,8 +16,8 @@ from torch_bridge._diagnostics.comparison import (  # noqa: E402
     compare,
 )
 from torch_bridge._diagnostics.watch import watch_nonfinite  # noqa: E402
-from torch_bridge._jax_op import jax_op  # noqa: E402
-from torch_bridge._stablehlo_call import call_stablehlo  # noqa: E402
+from torch_bridge._graph.call_stablehlo import call_stablehlo  # noqa: E402
+from torch_bridge._graph.jax_op import jax_op  # noqa: E402
 from torch_bridge._switch import disable, enable, enabled  # noqa: E402
 
 __all__ = [

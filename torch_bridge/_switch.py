@@ -1,56 +1,62 @@
 """Turning the fixes on and off."""
 
-import collections
 import contextlib
 import difflib
+import importlib
 import threading
-import warnings
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import NamedTuple
 
-import torch
-from torch._C._dynamo.eval_frame import _FrameAction, _FrameExecStrategy, set_code_exec_strategy
-
-from torch_bridge import _runtime
-from torch_bridge._registry import Fix, all_fixes
+from torch_bridge._dispatch.fix import FIXES, Fix
+from torch_bridge._dispatch.installation import install
+from torch_bridge._graph import runtime
+from torch_bridge._graph.scalars import forget_scalars
 
 Names = str | Iterable[str] | None
 
-_NEVER_TRACED = _FrameExecStrategy(_FrameAction.SKIP, _FrameAction.SKIP)
+
+class _Choice(NamedTuple):
+    names: frozenset[str] = frozenset()
+    strict: bool = False
+
+
 _lock = threading.RLock()
-_installed: dict[str, contextlib.ExitStack] = {}
-# The fixes wanted outside any `enabled()` block, then those of each open block.
-_wanted: dict[object, frozenset[str]] = {None: frozenset()}
-# Another thread may be waiting for the GIL inside a kernel as we remove it. The dispatcher would
-# free that kernel under it, so removed ones are held for many more switches.
-_retired: collections.deque[Any] = collections.deque(maxlen=2**15)
+# By the name of the fix, and whether it is strict.
+_installed: dict[tuple[str, bool], contextlib.ExitStack] = {}
+# What is wanted outside any `enabled()` block, then in each open block.
+_wanted: dict[object, _Choice] = {None: _Choice()}
 
 
-def enable(only: Names = None, skip: Names = None) -> None:
-    """Replace the ops that torch_xla gets wrong, or runs on the host, for XLA tensors.
+def enable(only: Names = None, skip: Names = None, *, strict: bool = False) -> None:
+    """Replace what torch_xla gets wrong, or runs on the host, for XLA tensors.
 
     The switch is process-wide, and the latest call decides which fixes are on. It does not start
     the XLA runtime. Names are those of the op table, which `python -m torch_bridge ops` prints.
 
     Args:
-        only: The fixes to turn on; all by default.
+        only: The fixes to turn on; all by default. The guards that they need come on with them.
         skip: Fixes to leave off.
+        strict: Also refuse the dtypes and devices that the CPU refuses, and check at each
+            `torch_xla.sync()` that the compiled program is the right one, which is slow.
+
+    Raises:
+        ValueError: No fix has one of the names. Nothing is changed.
     """
-    _want(select_fixes(only, skip))
+    _want(_Choice(select_fixes(only, skip), bool(strict)))
 
 
 def disable() -> None:
-    """Give every op back to torch_xla."""
-    _want(frozenset())
+    """Undo every fix, so that torch_xla behaves as it does alone."""
+    _want(_Choice())
 
 
 @contextlib.contextmanager
-def enabled(only: Names = None, skip: Names = None) -> Iterator[None]:
-    """`enable(only, skip)` for the span of a `with` block, which then restores what was on."""
-    block, names = object(), select_fixes(only, skip)
+def enabled(only: Names = None, skip: Names = None, *, strict: bool = False) -> Iterator[None]:
+    """`enable` for the span of a `with` block, which then restores what was on."""
+    block, choice = object(), _Choice(select_fixes(only, skip), bool(strict))
     try:
         with _lock:
-            _wanted[block] = names
+            _wanted[block] = choice
             _apply()
         yield
     finally:
@@ -59,19 +65,22 @@ def enabled(only: Names = None, skip: Names = None) -> Iterator[None]:
             _apply()
 
 
+def all_fixes() -> dict[str, Fix]:
+    """Every fix by name, family after family."""
+    importlib.import_module("torch_bridge._bindings")
+    importlib.import_module("torch_bridge._patches")
+    return FIXES
+
+
 def active_fixes() -> frozenset[str]:
-    return frozenset(_installed)
-
-
-def _want(names: frozenset[str]) -> None:
-    with _lock:
-        _wanted[next(reversed(_wanted))] = names
-        _apply()
+    return frozenset(name for name, _ in _installed)
 
 
 def select_fixes(only: Names, skip: Names) -> frozenset[str]:
-    _runtime.torch_xla()
+    runtime.torch_xla()
     chosen = frozenset(all_fixes()) if only is None else _known(only)
+    if chosen:
+        chosen |= {name for name, fix in all_fixes().items() if fix.guard}
     return chosen if skip is None else chosen - _known(skip)
 
 
@@ -86,28 +95,21 @@ def _known(names: str | Iterable[str]) -> frozenset[str]:
     return chosen
 
 
+def _want(choice: _Choice) -> None:
+    with _lock:
+        _wanted[next(reversed(_wanted))] = choice
+        _apply()
+
+
 def _apply() -> None:
-    names = next(reversed(_wanted.values()))
-    for name in _installed.keys() - names:
-        _installed.pop(name).close()
-    if missing := names - _installed.keys():
-        _runtime.keep_nan_in_max_and_min()
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-            for name in missing:
-                _installed[name] = _install(all_fixes()[name])
-
-
-def _install(fix: Fix) -> contextlib.ExitStack:
-    """Put `fix` in place. Closing the result takes it out again."""
-    with contextlib.ExitStack() as undo:
-        library = torch.library.Library("aten", "IMPL")
-        undo.callback(library._destroy)
-        for op, key, kernel, with_keyset in fix.bindings:
-            # Or torch.compile would trace the kernel whenever its function runs an op eagerly.
-            set_code_exec_strategy(kernel().__code__, _NEVER_TRACED)
-            library.impl(op, kernel(), key, with_keyset=with_keyset, allow_override=True)
-            undo.callback(_retired.append, torch.library.get_kernel(op, key))
-        for patch in fix.patches:
-            undo.callback(patch())
-        return undo.pop_all()
+    names, strict = next(reversed(_wanted.values()))
+    for name, was_strict in reversed(list(_installed)):
+        if name not in names or was_strict != strict:
+            _installed.pop((name, was_strict)).close()
+    if not names:
+        forget_scalars()
+        return
+    runtime.keep_nan_in_max_and_min()
+    for name, fix in all_fixes().items():
+        if name in names and (name, strict) not in _installed:
+            _installed[name, strict] = install(fix, strict=strict)

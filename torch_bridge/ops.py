@@ -9,7 +9,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from torch_bridge._jax_op import jax_op
+from torch_bridge._graph.jax_op import jax_op
 from xla_ops.internal import array_functions
 
 _OPS = {name: jax_op(fn) for name, fn in array_functions().items()}

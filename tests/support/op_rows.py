@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 
 import xla_ops
-from torch_bridge._registry import COMPLEX, FLOATS, NUMBERS, REALS
+from torch_bridge._dispatch.dtypes import COMPLEX, FLOATS, NUMBERS, REALS
 
 INF = math.inf
 WIDE = (torch.float32, torch.float64)

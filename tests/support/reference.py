@@ -9,7 +9,7 @@ import torch
 from hypothesis import strategies as st
 from torch.utils._pytree import tree_leaves
 
-from torch_bridge._edges import edge_values
+from torch_bridge._dispatch.examples import edge_values
 
 # A few units in the last place. Integers, indices, NaN and infinities must be equal.
 TOLERANCE = {torch.float16: 4e-3, torch.bfloat16: 3e-2, torch.float32: 2e-5, torch.float64: 1e-12}

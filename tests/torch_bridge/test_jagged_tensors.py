@@ -16,8 +16,8 @@ from torch_xla.debug import metrics
 
 import torch_bridge
 from counters import ops_run_on_host
-from torch_bridge._edges import edge_values
-from torch_bridge._registry import REALS
+from torch_bridge._dispatch.dtypes import REALS
+from torch_bridge._dispatch.examples import edge_values
 
 INF = math.inf
 EXTREMES = ["amax", "amin", "argmax", "argmin", "max", "min"]

@@ -9,7 +9,7 @@ import torch_xla
 
 from counters import count
 from reference import assert_same
-from torch_bridge import _runtime, jax_op, ops
+from torch_bridge._graph import jax_op, ops, runtime
 
 scaled_sine = jax_op(lambda x, scale: jnp.sin(x) * scale)
 
@@ -67,7 +67,7 @@ def test_compiles_whole_with_its_gradient(device):
 
 
 def test_complex128_is_refused_when_lowering_for_a_tpu(device, monkeypatch):
-    monkeypatch.setattr(_runtime, "platform", lambda: "tpu")
+    monkeypatch.setattr(runtime, "platform", lambda: "tpu")
     with pytest.raises(TypeError, match="complex128 on a TPU"):
         jax_op(jnp.negative)(torch.ones(2, dtype=torch.complex128).to(device))
 

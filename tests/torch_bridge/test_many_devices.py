@@ -12,7 +12,7 @@ def test_spmd_gives_the_cpus_results_and_adds_no_gather(run_python, tmp_path):
         import pathlib, re
         import torch, torch.nn.functional as F, torch_bridge, torch_xla
         import torch_xla.distributed.spmd as spmd
-        from torch_bridge._edges import edge_values, with_gradient
+        from torch_bridge._dispatch.examples import edge_values, with_gradient
 
         torch_bridge.enable()
         torch_xla.runtime.use_spmd()

@@ -98,10 +98,12 @@ def test_doctor_fails_when_a_fix_is_wrong(run_python):
         PRELUDE
         + """
     import runpy, sys
-    from torch_bridge._registry import Fix
+    from torch_bridge._dispatch.fix import Fix
 
-    Fix("neg", "is broken here on purpose", (torch.float32,), torch.neg).lower()(lambda x: x)
-    sys.argv[1:] = ["doctor", "nan_to_num", "neg"]
+    neg = Fix("neg", "is broken here on purpose", dtypes=(torch.float32,), example=torch.neg)
+    neg.lower(torch.ops.aten.neg.default)(lambda self: self)
+    Fix("unique", on_host=True, dtypes=(torch.int64,), example=torch.unique)
+    sys.argv[1:] = ["doctor", "nan_to_num", "neg", "unique"]
     runpy.run_module("torch_bridge", run_name="__main__")
     """,
         status=1,
@@ -109,4 +111,5 @@ def test_doctor_fails_when_a_fix_is_wrong(run_python):
     rows = [line.split() for line in done.stdout.splitlines()]
     assert "torch_xla 2.9" in done.stdout
     assert [row[-1] for row in rows if row[:1] == ["neg"]] == ["DIFFERS"]
+    assert [row[-2:] for row in rows if row[:1] == ["unique"]] == [["ON", "HOST"]]
     assert [row[-1] for row in rows if row[:1] == ["nan_to_num"]] == ["fixed"] * 3

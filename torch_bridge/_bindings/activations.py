@@ -1,87 +1,200 @@
 """Activations. Their backward ops are the derivatives of the JAX functions."""
 
-from collections.abc import Callable
-from typing import Any
-
 import jax.numpy as jnp
-import torch
 import torch.nn.functional as F
 from jax import Array
 
 import xla_ops
-from torch_bridge._bindings.arguments import is_float16
-from torch_bridge._bindings.gradients import backward_of
-from torch_bridge._bindings.promotion import widened
-from torch_bridge._edges import with_gradient
-from torch_bridge._registry import FLOATS, NUMBERS, Fix
+from torch_bridge._bindings.arguments import (
+    aten,
+    is_float16,
+)
+from torch_bridge._bindings.gradients import elementwise_backward
+from torch_bridge._dispatch.dtypes import FLOATS, NUMBERS
+from torch_bridge._dispatch.examples import with_gradient
+from torch_bridge._dispatch.fix import Fix
+from torch_bridge._dispatch.promotion import widened
+
+hardtanh = Fix(
+    "hardtanh",
+    "has a gradient on its bounds, and so has `relu6`",
+    dtypes=FLOATS,
+    example=with_gradient(lambda x: F.relu6(x[1:])),
+)
 
 
-def _bind(
-    name: str, fault: str, example: Callable[[torch.Tensor], torch.Tensor], **when: Any
-) -> None:
-    fix, fn = Fix(name, fault, FLOATS, with_gradient(example)), getattr(xla_ops, name)
-    fix.lower(**when)(fn)
-    fix.lower(f"{name}_backward", **when)(backward_of(fn))
+@hardtanh.lower(aten.hardtanh.default)
+def _hardtanh(self: Array, min_val: Array, max_val: Array) -> Array:
+    return xla_ops.hardtanh(self, min_val, max_val)
 
 
-_bind("hardtanh", "has a gradient on its bounds, and so has `relu6`", lambda x: F.relu6(x[1:]))
-_bind("hardsigmoid", "has a gradient on its bounds", F.hardsigmoid)
-_bind("hardswish", "its gradient is wrong at ±3 and at NaN", lambda x: F.hardswish(x[1:]))
-_bind("softshrink", "turns NaN into 0", lambda x: F.softshrink(x[0]))
+@hardtanh.lower(aten.hardtanh_backward.default)
+def _hardtanh_backward(grad_output: Array, self: Array, min_val: Array, max_val: Array) -> Array:
+    return elementwise_backward(_hardtanh, grad_output, self, min_val, max_val)
+
+
+hardsigmoid = Fix(
+    "hardsigmoid",
+    "has a gradient on its bounds",
+    dtypes=FLOATS,
+    example=with_gradient(F.hardsigmoid),
+)
+
+
+@hardsigmoid.lower(aten.hardsigmoid.default)
+def _hardsigmoid(self: Array) -> Array:
+    return xla_ops.hardsigmoid(self)
+
+
+@hardsigmoid.lower(aten.hardsigmoid_backward.default)
+def _hardsigmoid_backward(grad_output: Array, self: Array) -> Array:
+    return elementwise_backward(_hardsigmoid, grad_output, self)
+
+
+hardswish = Fix(
+    "hardswish",
+    "its gradient is wrong at ±3 and at NaN",
+    dtypes=FLOATS,
+    example=with_gradient(lambda x: F.hardswish(x[1:])),
+)
+
+
+@hardswish.lower(aten.hardswish.default)
+def _hardswish(self: Array) -> Array:
+    return xla_ops.hardswish(self)
+
+
+@hardswish.lower(aten.hardswish_backward.default)
+def _hardswish_backward(grad_output: Array, self: Array) -> Array:
+    return elementwise_backward(_hardswish, grad_output, self)
+
+
+softshrink = Fix(
+    "softshrink",
+    "turns NaN into 0",
+    dtypes=FLOATS,
+    example=with_gradient(lambda x: F.softshrink(x[0])),
+)
+
+
+@softshrink.lower(aten.softshrink.default)
+def _softshrink(self: Array, lambd: Array) -> Array:
+    return xla_ops.softshrink(self, lambd)
+
+
+@softshrink.lower(aten.softshrink_backward.default)
+def _softshrink_backward(grad_output: Array, self: Array, lambd: Array) -> Array:
+    return elementwise_backward(_softshrink, grad_output, self, lambd)
+
 
 relu = Fix(
     "relu",
     "`threshold` replaces NaN; the gradient at NaN is 0; the CPU plugin drops NaN",
-    NUMBERS,
-    lambda x: (with_gradient(F.relu)(x), F.threshold(x, 1, 5)),
+    dtypes=NUMBERS,
+    example=lambda x: (with_gradient(F.relu)(x), F.threshold(x, 1, 5)),
 )
-relu.lower()(xla_ops.relu)
-relu.lower("threshold")(xla_ops.threshold)
-relu.lower("threshold_backward")(widened(lambda grad, x, bound: jnp.where(x <= bound, 0, grad)))
+
+
+@relu.lower(aten.relu.default)
+def _relu(self: Array) -> Array:
+    return xla_ops.relu(self)
+
+
+@relu.lower(aten.threshold.default)
+def _threshold(self: Array, threshold: Array, value: Array) -> Array:
+    return xla_ops.threshold(self, threshold, value)
+
+
+@relu.lower(aten.threshold_backward.default)
+@widened
+def _threshold_backward(grad_output: Array, self: Array, threshold: Array) -> Array:
+    return jnp.where(self <= threshold, 0, grad_output)
+
 
 leaky_relu = Fix(
-    "leaky_relu", "rounds its slope to float16", FLOATS, lambda x: F.leaky_relu(x, 1e-9)
+    "leaky_relu",
+    "rounds its slope to float16",
+    dtypes=FLOATS,
+    example=lambda x: F.leaky_relu(x, 1e-9),
 )
-leaky_relu.lower(when=is_float16)(xla_ops.leaky_relu)
-leaky_relu.lower("leaky_relu_backward", when=is_float16)(
-    lambda grad, x, slope, _is_result: backward_of(xla_ops.leaky_relu)(grad, x, slope)
-)
+
+
+@leaky_relu.lower(aten.leaky_relu.default, when=is_float16)
+def _leaky_relu(self: Array, negative_slope: Array) -> Array:
+    return xla_ops.leaky_relu(self, negative_slope)
+
+
+@leaky_relu.lower(aten.leaky_relu_backward.default, when=is_float16)
+def _leaky_relu_backward(
+    grad_output: Array, self: Array, negative_slope: Array, _self_is_result: bool
+) -> Array:
+    return elementwise_backward(_leaky_relu, grad_output, self, negative_slope)
+
 
 elu = Fix(
     "elu",
     "its gradient below 0 is wrong, and so are those of `selu` and `celu`",
-    FLOATS,
-    lambda x: [with_gradient(fn)(x[1:]) for fn in (F.elu, F.selu, F.celu)],
+    dtypes=FLOATS,
+    example=lambda x: [with_gradient(fn)(x[1:]) for fn in (F.elu, F.selu, F.celu)],
 )
-elu.lower("celu")(xla_ops.celu)
-elu.lower("selu")(xla_ops.selu)
-elu.use_torch_autograd("selu")
+elu.use_torch_autograd(aten.selu.default)
 
 
-@elu.lower()
-def _elu(x: Array, alpha: Array, scale: Array, input_scale: Array) -> Array:
-    return xla_ops.elu(x, alpha, scale=scale, input_scale=input_scale)
+@elu.lower(aten.celu.default)
+def _celu(self: Array, alpha: Array) -> Array:
+    return xla_ops.celu(self, alpha)
 
 
-@elu.lower("elu_backward")
+@elu.lower(aten.selu.default)
+def _selu(self: Array) -> Array:
+    return xla_ops.selu(self)
+
+
+@elu.lower(aten.elu.default)
+def _elu(self: Array, alpha: Array, scale: Array, input_scale: Array) -> Array:
+    return xla_ops.elu(self, alpha, scale=scale, input_scale=input_scale)
+
+
+@elu.lower(aten.elu_backward.default)
 def _elu_backward(
-    grad: Array, alpha: Array, scale: Array, input_scale: Array, is_result: bool, x: Array
+    grad_output: Array,
+    alpha: Array,
+    scale: Array,
+    input_scale: Array,
+    is_result: bool,
+    self_or_result: Array,
 ) -> Array:
     if not is_result:
-        return backward_of(_elu)(grad, x, alpha, scale, input_scale)
-    from_result = widened(
-        lambda g, y: g * jnp.where(y <= 0, input_scale * (y + alpha * scale), scale)
-    )
-    return from_result(grad, x)
+        return elementwise_backward(_elu, grad_output, self_or_result, alpha, scale, input_scale)
+
+    @widened
+    def from_result(grad: Array, result: Array) -> Array:
+        return grad * jnp.where(result <= 0, input_scale * (result + alpha * scale), scale)
+
+    return from_result(grad_output, self_or_result)
 
 
-logsigmoid = Fix("logsigmoid", "gives NaN at infinities", FLOATS, with_gradient(F.logsigmoid))
-# The second result is a buffer for the CPU's backward pass, which ours does not need.
-logsigmoid.lower("log_sigmoid_forward")(lambda x: (xla_ops.log_sigmoid(x), jnp.zeros(0, x.dtype)))
-logsigmoid.lower("log_sigmoid_backward")(
-    lambda grad, x, _buffer: backward_of(xla_ops.log_sigmoid)(grad, x)
+logsigmoid = Fix(
+    "logsigmoid", "gives NaN at infinities", dtypes=FLOATS, example=with_gradient(F.logsigmoid)
 )
 
-Fix("gelu", "does not fall to 0 far below 0", FLOATS, lambda x: F.gelu(x[1:] * 100)).lower()(
-    lambda x, approximate: xla_ops.gelu(x, approximate=approximate == "tanh")
+
+@logsigmoid.lower(aten.log_sigmoid_forward.default)
+def _log_sigmoid_forward(self: Array) -> tuple[Array, Array]:
+    # The second result is a buffer for the CPU's backward pass, which ours does not need.
+    return xla_ops.log_sigmoid(self), jnp.zeros(0, self.dtype)
+
+
+@logsigmoid.lower(aten.log_sigmoid_backward.default)
+def _log_sigmoid_backward(grad_output: Array, self: Array, _buffer: Array) -> Array:
+    return elementwise_backward(xla_ops.log_sigmoid, grad_output, self)
+
+
+gelu = Fix(
+    "gelu", "does not fall to 0 far below 0", dtypes=FLOATS, example=lambda x: F.gelu(x[1:] * 100)
 )
+
+
+@gelu.lower(aten.gelu.default)
+def _gelu(self: Array, approximate: str) -> Array:
+    return xla_ops.gelu(self, approximate=approximate == "tanh")

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from jax import Array
 
-from torch_bridge._registry import HALVES
-from torch_bridge._splice import is_on_xla
+from torch_bridge._dispatch.dtypes import HALVES
+from torch_bridge._graph.splice import is_on_xla
 
+aten = torch.ops.aten
 Dims = tuple[int, ...] | None
 Sizes = tuple[int, ...]
 DType = np.dtype | None
@@ -23,11 +24,11 @@ def cast(x: Array, dtype: DType) -> Array:
     return x if dtype is None else x.astype(dtype)
 
 
-def is_half(x: torch.Tensor, *_: Any) -> bool:
+def is_half(x: torch.Tensor, /) -> bool:
     return x.dtype in HALVES
 
 
-def is_float16(x: torch.Tensor, *_: Any) -> bool:
+def is_float16(x: torch.Tensor, /) -> bool:
     return x.dtype == torch.float16
 
 
@@ -38,3 +39,7 @@ def is_real(*values: Any) -> bool:
 def is_mixed(*operands: Any) -> bool:
     """Whether the operands are anything but XLA tensors of one dtype."""
     return not all(map(is_on_xla, operands)) or len({x.dtype for x in operands}) > 1
+
+
+def is_complex(*values: Any) -> bool:
+    return not is_real(*values)

@@ -8,152 +8,268 @@ import torch
 from jax import Array
 
 import xla_ops
-from torch_bridge import _runtime
-from torch_bridge._bindings.arguments import is_half, is_mixed, is_real
-from torch_bridge._bindings.promotion import promoted, result_type, scaling, widened
-from torch_bridge._edges import with_gradient
-from torch_bridge._kernel import Kernel, spliced
-from torch_bridge._registry import FLOATS, INTEGERS, NUMBERS, REALS, Fix
+from torch_bridge._bindings.arguments import (
+    aten,
+    is_half,
+    is_mixed,
+    is_real,
+)
+from torch_bridge._dispatch.dtypes import FLOATS, INTEGERS, NUMBERS
+from torch_bridge._dispatch.examples import with_gradient
+from torch_bridge._dispatch.fix import Fix, Kernel
+from torch_bridge._dispatch.promotion import promoted, result_type, scaling, widened
+from torch_bridge._graph import runtime
+from torch_bridge._graph.plans import spliced
 
-ON_HOST = "runs on the host"
-
-mul = Fix("mul", "NaN or inf times False gives 0", REALS, lambda x: (x * (x > 2), x * 1e5))
+mul = Fix("mul", "NaN or inf times False gives 0", example=lambda x: (x * (x > 2), x * 1e5))
 
 
-@mul.lower("mul.Tensor", when=is_mixed)
-def _mul(x: Array, y: Array) -> Array:
-    if jnp.bool_ in (x.dtype, y.dtype):
-        dtype = result_type(x, y)
-        return xla_ops.multiply(*(v if v.dtype == jnp.bool_ else v.astype(dtype) for v in (x, y)))
-    return scaling(jnp.multiply)(x, y)
+@mul.lower(aten.mul.Tensor, when=is_mixed)
+def _mul(self: Array, other: Array) -> Array:
+    if jnp.bool_ in (self.dtype, other.dtype):
+        dtype = result_type(self, other)
+        return xla_ops.multiply(
+            *(v if v.dtype == jnp.bool_ else v.astype(dtype) for v in (self, other))
+        )
+    return scaling(jnp.multiply)(self, other)
 
 
 div = Fix(
     "div",
     "rounds a scalar to the tensor's dtype first; floors and truncates integers through float32",
-    NUMBERS,
-    lambda x: (x / 200_000, x.div(3, rounding_mode="floor"), x.div(3, rounding_mode="trunc")),
+    dtypes=NUMBERS,
+    example=lambda x: (
+        x / 200_000,
+        x.div(3, rounding_mode="floor"),
+        x.div(3, rounding_mode="trunc"),
+    ),
 )
 _DIVISIONS = {
     None: scaling(jnp.true_divide, inexact=True),
     "floor": scaling(xla_ops.floor_divide),
     "trunc": scaling(xla_ops.trunc_divide),
 }
-div.lower("div.Tensor", "div.Scalar", when=is_mixed)(_DIVISIONS[None])
-div.lower("div.Tensor_mode")(lambda x, y, rounding: _DIVISIONS[rounding](x, y))
 
-Fix(
+
+@div.lower(aten.div.Tensor, aten.div.Scalar, when=is_mixed)
+@div.lower(aten.div.Tensor_mode)
+def _div(self: Array, other: Array, rounding_mode: str | None = None) -> Array:
+    return _DIVISIONS[rounding_mode](self, other)
+
+
+floor_divide = Fix(
     "floor_divide",
     "takes integers through float32; inf // 3 is inf, not NaN",
-    NUMBERS,
-    lambda x: x // 3,
-).lower()(_DIVISIONS["floor"])
+    dtypes=NUMBERS,
+    example=lambda x: x // 3,
+)
 
-Fix(
+
+@floor_divide.lower(aten.floor_divide.default)
+def _floor_divide(self: Array, other: Array) -> Array:
+    return _div(self, other, "floor")
+
+
+remainder = Fix(
     "remainder",
     "0 % inf is NaN; mixed dtypes fail",
-    NUMBERS,
-    lambda x: (x[3] % x[0, 3], x % 2.5),
-).lower("remainder.Tensor", "remainder.Scalar", "remainder.Scalar_Tensor")(
-    promoted(xla_ops.remainder)
+    dtypes=NUMBERS,
+    example=lambda x: (x[3] % x[0, 3], x % 2.5),
 )
+
+
+@remainder.lower(aten.remainder.Tensor, aten.remainder.Scalar, aten.remainder.Scalar_Tensor)
+@promoted
+def _remainder(self: Array, other: Array) -> Array:
+    return xla_ops.remainder(self, other)
+
 
 power = Fix(
     "pow",
     "reads 6 bits of an integer exponent; mixed dtypes fail; (-inf) ** 0.5 is inf, not NaN",
-    NUMBERS,
-    lambda x: (x**65, 0.5 ** x[3], x**0.5),
-)
-_power = promoted(xla_ops.power)
-_spliced_power = spliced(_power)
-power.lower("pow.Scalar", when=is_real)(_power)
-power.lower("pow.Tensor_Tensor", when=lambda x, y: is_mixed(x, y) or not x.is_floating_point())(
-    _power
+    dtypes=NUMBERS,
+    example=lambda x: (x**65, 0.5 ** x[3], x**0.5),
 )
 
 
-@power.compose("pow.Tensor_Scalar", when=is_real)
-def _power_of_number(stock: Kernel, x: torch.Tensor, exponent: Any) -> torch.Tensor:
-    if not x.is_floating_point():
-        return _spliced_power(x, exponent)
-    if exponent in (0.5, -0.5) and x.dtype != torch.float16:  # the CPU's own special cases
-        return x.sqrt() if exponent > 0 else x.rsqrt()
-    return stock(x, exponent)
+def _is_mixed_or_exact(self: torch.Tensor, exponent: torch.Tensor) -> bool:
+    return is_mixed(self, exponent) or not self.is_floating_point()
+
+
+@power.lower(aten.pow.Scalar, when=is_real)
+@power.lower(aten.pow.Tensor_Tensor, when=_is_mixed_or_exact)
+@promoted
+def _pow(self: Array, exponent: Array) -> Array:
+    return xla_ops.power(self, exponent)
+
+
+_spliced_pow = spliced(_pow)
+
+
+@power.compose(aten.pow.Tensor_Scalar, when=is_real)
+def _pow_of_number(stock: Kernel, self: torch.Tensor, exponent: Any) -> torch.Tensor:
+    if not self.is_floating_point():
+        return _spliced_pow(self, exponent)
+    if exponent in (0.5, -0.5) and self.dtype != torch.float16:  # the CPU's own special cases
+        return self.sqrt() if exponent > 0 else self.rsqrt()
+    return stock(self, exponent)
 
 
 shift = Fix(
     "shift",
     "`>>` and `<<` go through floats or give the wrong dtype",
-    INTEGERS,
-    lambda x: (x >> 1, x << 1, torch.bitwise_right_shift(x, 2), torch.bitwise_left_shift(x, 2)),
-)
-shift.lower("__lshift__.Scalar", "__lshift__.Tensor", "bitwise_left_shift.Tensor")(
-    promoted(jnp.left_shift)
-)
-shift.lower("__rshift__.Scalar", "__rshift__.Tensor", "bitwise_right_shift.Tensor")(
-    promoted(jnp.right_shift)
+    dtypes=INTEGERS,
+    example=lambda x: (
+        x >> 1,
+        x << 1,
+        torch.bitwise_right_shift(x, 2),
+        torch.bitwise_left_shift(x, 2),
+    ),
 )
 
-Fix(
+
+@shift.lower(aten.__lshift__.Scalar, aten.__lshift__.Tensor, aten.bitwise_left_shift.Tensor)
+@promoted
+def _left_shift(self: Array, other: Array) -> Array:
+    return jnp.left_shift(self, other)
+
+
+@shift.lower(aten.__rshift__.Scalar, aten.__rshift__.Tensor, aten.bitwise_right_shift.Tensor)
+@promoted
+def _right_shift(self: Array, other: Array) -> Array:
+    return jnp.right_shift(self, other)
+
+
+lerp = Fix(
     "lerp",
     "invents or loses NaN at infinities; rounds the weight to 16 bits",
-    FLOATS,
-    lambda x: torch.lerp(x, x.flip(0), 0.75),
-).lower("lerp.Scalar", "lerp.Tensor")(widened(xla_ops.lerp))
+    dtypes=FLOATS,
+    example=lambda x: torch.lerp(x, x.flip(0), 0.75),
+)
 
 
-def _half_or_mixed(x: torch.Tensor, a: torch.Tensor, b: torch.Tensor, value: Any) -> bool:
-    return is_half(x) or is_mixed(x, a, b)
+@lerp.lower(aten.lerp.Scalar, aten.lerp.Tensor)
+@widened
+def _lerp(self: Array, end: Array, weight: Array) -> Array:
+    return xla_ops.lerp(self, end, weight)
 
 
-Fix(
+def _is_half_or_mixed(self: torch.Tensor, tensor1: torch.Tensor, tensor2: torch.Tensor) -> bool:
+    return is_half(self) or is_mixed(self, tensor1, tensor2)
+
+
+addcmul = Fix(
     "addcmul",
     "overflows float16 on the way; promotes 0-d tensors wrongly",
-    FLOATS,
-    lambda x: torch.addcmul(x[2], x[2], x[2], value=1e-8),
-).lower(when=_half_or_mixed)(widened(lambda x, a, b, value: x + value * a * b))
+    dtypes=FLOATS,
+    example=lambda x: torch.addcmul(x[2], x[2], x[2], value=1e-8),
+)
 
-Fix(
+
+@addcmul.lower(aten.addcmul.default, when=_is_half_or_mixed)
+@widened
+def _addcmul(self: Array, tensor1: Array, tensor2: Array, value: Array) -> Array:
+    return self + value * tensor1 * tensor2
+
+
+addcdiv = Fix(
     "addcdiv",
     "overflows float16 on the way",
-    FLOATS,
-    lambda x: torch.addcdiv(x[3], x[3], x[2] * 100, value=1e5),
-).lower(when=_half_or_mixed)(widened(lambda x, a, b, value: x + value * a / b))
+    dtypes=FLOATS,
+    example=lambda x: torch.addcdiv(x[3], x[3], x[2] * 100, value=1e5),
+)
+
+
+@addcdiv.lower(aten.addcdiv.default, when=_is_half_or_mixed)
+@widened
+def _addcdiv(self: Array, tensor1: Array, tensor2: Array, value: Array) -> Array:
+    return self + value * tensor1 / tensor2
+
 
 logit = Fix(
     "logit",
-    "gives NaN for integers and float16 when `eps` is set; its gradient runs on the host",
-    REALS,
-    with_gradient(lambda x: torch.logit(x[1:], 0.2)),
+    "gives NaN for integers and float16 when `eps` is set",
+    on_host=True,
+    example=with_gradient(lambda x: torch.logit(x[1:], 0.2)),
 )
-logit.lower()(lambda x, eps: xla_ops.logit(x.astype(result_type(x, inexact=True)), eps))
 
 
-@logit.lower("logit_backward")
-def _logit_backward(grad: Array, x: Array, eps: Array | None) -> Array:
-    margin = jnp.asarray(-1.0) if eps is None else eps
+@logit.lower(aten.logit.default)
+def _logit(self: Array, eps: Array | None) -> Array:
+    return xla_ops.logit(self.astype(result_type(self, inexact=True)), eps)
 
+
+@logit.lower(aten.logit_backward.default)
+def _logit_backward(grad_output: Array, self: Array, eps: Array | None) -> Array:
+    @widened
     def gradient(grad: Array, x: Array, eps: Array) -> Array:
         low, outside = jnp.where(eps < 0, 0, eps), jnp.where(eps < 0, np.nan, 0)
         return jnp.where((x < low) | (x > 1 - low), outside, grad / jnp.abs(x * (1 - x)))
 
-    return widened(gradient)(grad, x, margin)
+    return gradient(grad_output, self, jnp.asarray(-1.0) if eps is None else eps)
 
 
-Fix("signbit", ON_HOST, REALS, torch.signbit).lower()(xla_ops.signbit)
-Fix("copysign", ON_HOST, REALS, lambda x: x.copysign(x.flip(0))).lower("copysign.Tensor")(
-    promoted(xla_ops.copysign, inexact=True)
+signbit = Fix("signbit", on_host=True, example=torch.signbit)
+
+
+@signbit.lower(aten.signbit.default)
+def _signbit(self: Array) -> Array:
+    return xla_ops.signbit(self)
+
+
+copysign = Fix("copysign", on_host=True, example=lambda x: x.copysign(x.flip(0)))
+
+
+@copysign.lower(aten.copysign.Tensor)
+def _copysign(self: Array, other: Array) -> Array:
+    return promoted(xla_ops.copysign, inexact=True)(self, other)
+
+
+nextafter = Fix("nextafter", on_host=True, dtypes=FLOATS, example=lambda x: x[2].nextafter(x[0]))
+
+
+def _is_not_float64_on_tpu(self: torch.Tensor, other: torch.Tensor) -> bool:
+    return runtime.platform() != "tpu" or torch.result_type(self, other) != torch.float64
+
+
+@nextafter.lower(aten.nextafter.default, when=_is_not_float64_on_tpu)
+@promoted
+def _nextafter(self: Array, other: Array) -> Array:
+    return xla_ops.nextafter(self, other)
+
+
+heaviside = Fix("heaviside", on_host=True, example=lambda x: x.heaviside(x.flip(0)))
+
+
+@heaviside.lower(aten.heaviside.default)
+def _heaviside(self: Array, values: Array) -> Array:
+    return xla_ops.heaviside(self, values)
+
+
+hypot = Fix("hypot", on_host=True, dtypes=FLOATS, example=lambda x: x.hypot(x.flip(1)))
+
+
+@hypot.lower(aten.hypot.default, when=is_real)
+@promoted
+def _hypot(self: Array, other: Array) -> Array:
+    return xla_ops.hypot(self, other)
+
+
+logaddexp = Fix("logaddexp", on_host=True, dtypes=FLOATS, example=lambda x: x.logaddexp(x.flip(1)))
+
+
+@logaddexp.lower(aten.logaddexp.default, when=is_real)
+@promoted
+def _logaddexp(self: Array, other: Array) -> Array:
+    return xla_ops.logaddexp(self, other)
+
+
+logaddexp2 = Fix(
+    "logaddexp2", on_host=True, dtypes=FLOATS, example=lambda x: x.logaddexp2(x.flip(1))
 )
-Fix("nextafter", ON_HOST, FLOATS, lambda x: x[2].nextafter(x[0])).lower(
-    when=lambda x, y: _runtime.platform() != "tpu" or torch.result_type(x, y) != torch.float64
-)(promoted(xla_ops.nextafter))
-Fix("heaviside", ON_HOST, REALS, lambda x: x.heaviside(x.flip(0))).lower()(xla_ops.heaviside)
 
 
-def _bind_pairwise(name: str) -> None:
-    fix = Fix(name, ON_HOST, FLOATS, lambda x: getattr(x, name)(x.flip(1)))
-    fix.lower(when=is_real)(promoted(getattr(xla_ops, name)))
-
-
-for _name in ("hypot", "logaddexp", "logaddexp2"):
-    _bind_pairwise(_name)
+@logaddexp2.lower(aten.logaddexp2.default, when=is_real)
+@promoted
+def _logaddexp2(self: Array, other: Array) -> Array:
+    return xla_ops.logaddexp2(self, other)

@@ -8,10 +8,13 @@ import torch.nn.functional as F
 from jax import Array
 
 import xla_ops
-from torch_bridge._edges import longs
-from torch_bridge._kernel import Kernel
-from torch_bridge._registry import FLOATS, Fix
-from xla_ops._embedding import Bags, Mode, bags_backward, reduce_bags
+from torch_bridge._bindings.arguments import (
+    aten,
+)
+from torch_bridge._dispatch.dtypes import FLOATS
+from torch_bridge._dispatch.examples import longs
+from torch_bridge._dispatch.fix import Fix
+from xla_ops.internal import Bags, Mode, bags_backward, reduce_bags
 
 # By the number that aten gives each.
 _MODES: tuple[Mode, ...] = ("sum", "mean", "max")
@@ -23,80 +26,88 @@ def _sparse_gradient(x: torch.Tensor) -> torch.Tensor:
     return torch.autograd.grad(rows.sum(), table)[0].to_dense()
 
 
-embedding = Fix("embedding", "backward fails with `sparse=True`", FLOATS, _sparse_gradient)
+embedding = Fix(
+    "embedding", "backward fails with `sparse=True`", dtypes=FLOATS, example=_sparse_gradient
+)
 
 
-@embedding.around_autograd("embedding_sparse_backward")
-def _as_dense(_: Kernel, *arguments: Any) -> torch.Tensor:
+@embedding.around_autograd(aten.embedding_sparse_backward.default)
+def _embedding_sparse_backward(*values: Any) -> torch.Tensor:
     """XLA has no sparse tensors."""
-    return torch.ops.aten.embedding_dense_backward(*arguments)
+    return aten.embedding_dense_backward(*values)
 
 
 embedding_bag = Fix(
     "embedding_bag",
-    "`max` starts from 0; a NaN row spoils other bags; training runs on the host",
-    FLOATS,
-    lambda x: [
+    "`max` starts from 0; a NaN row spoils other bags",
+    on_host=True,
+    dtypes=FLOATS,
+    example=lambda x: [
         F.embedding_bag(longs(x, 1, 2, 3, 0), x, longs(x, 0, 1, 3, 3), mode=mode) for mode in _MODES
     ],
 )
 
 
-@embedding_bag.lower("_embedding_bag", "_embedding_bag_forward_only")
+@embedding_bag.lower(aten._embedding_bag.default, aten._embedding_bag_forward_only.default)
 def _embedding_bag(
-    table: Array,
+    weight: Array,
     indices: Array,
     offsets: Array,
-    _by_frequency: bool,
+    _scale_grad_by_freq: bool,
     mode: int,
     _sparse: bool,
-    *options: Any,
+    per_sample_weights: Array | None,
+    include_last_offset: bool,
+    padding_idx: int,
 ) -> tuple[Array, ...]:
-    output, *saved = reduce_bags(table, indices, offsets, _MODES[mode], *options)
+    output, *saved = reduce_bags(
+        weight, indices, offsets, _MODES[mode], per_sample_weights, include_last_offset, padding_idx
+    )
     return output, *(part.astype(jnp.promote_types(indices.dtype, offsets.dtype)) for part in saved)
 
 
-def _is_unscaled(*values: Any) -> bool:
-    scale_grad_by_freq = values[7]
+def _is_unscaled(scale_grad_by_freq: bool) -> bool:
     return not scale_grad_by_freq
 
 
-@embedding_bag.lower("_embedding_bag_backward", when=_is_unscaled)
+@embedding_bag.lower(aten._embedding_bag_backward.default, when=_is_unscaled)
 def _embedding_bag_backward(
     grad: Array,
     indices: Array,
     _offsets: Array,
-    bag_of_index: Array,
-    sizes: Array,
-    chosen_rows: Array,
-    rows: int,
-    _by_frequency: bool,
+    offset2bag: Array,
+    bag_size: Array,
+    maximum_indices: Array,
+    num_weights: int,
+    _scale_grad_by_freq: bool,
     mode: int,
     _sparse: bool,
-    weights: Array | None,
-    padding: int,
+    per_sample_weights: Array | None,
+    padding_idx: int,
 ) -> Array:
-    bags = Bags(grad, bag_of_index, sizes, chosen_rows)
-    return bags_backward(grad, indices, bags, rows, _MODES[mode], weights, padding)
+    bags = Bags(grad, offset2bag, bag_size, maximum_indices)
+    return bags_backward(
+        grad, indices, bags, num_weights, _MODES[mode], per_sample_weights, padding_idx
+    )
 
 
-@embedding_bag.lower("_embedding_bag_per_sample_weights_backward")
-def _weights_backward(
+@embedding_bag.lower(aten._embedding_bag_per_sample_weights_backward.default)
+def _per_sample_weights_backward(
     grad: Array,
-    table: Array,
+    weight: Array,
     indices: Array,
     _offsets: Array,
-    bag_of_index: Array,
+    offset2bag: Array,
     _mode: int,
-    padding: int,
+    padding_idx: int,
 ) -> Array:
-    shares = grad.at[bag_of_index].get(mode="fill", fill_value=0)
-    return jnp.where(indices == padding, 0, xla_ops.sum(shares * table[indices], 1))
+    shares = grad.at[offset2bag].get(mode="fill", fill_value=0)
+    return jnp.where(indices == padding_idx, 0, xla_ops.sum(shares * weight[indices], 1))
 
 
-@embedding_bag.lower("embedding_renorm", static=["norm_type"])
-def _renorm(table: Array, indices: Array, max_norm: Array, norm_type: float) -> Array:
-    rows = table[indices]
+@embedding_bag.lower(aten.embedding_renorm.default, static=["norm_type"])
+def _embedding_renorm(self: Array, indices: Array, max_norm: Array, norm_type: float) -> Array:
+    rows = self[indices]
     norms = xla_ops.vector_norm(rows, norm_type, -1, keepdims=True).astype(max_norm.dtype)
     scaled = jnp.where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows)
-    return table.at[indices].set(scaled.astype(table.dtype))
+    return self.at[indices].set(scaled.astype(self.dtype))

@@ -19,6 +19,11 @@ def backward_of(fn: Callable[..., Array]) -> Callable[..., Array]:
     return backward
 
 
+def elementwise_backward(fn: Callable[..., Array], grad: Array, x: Array, *options: Any) -> Array:
+    """`backward_of(fn)`, where `grad` may have more dimensions than `x`, as under `jacrev`."""
+    return backward_of(fn)(*jnp.broadcast_arrays(grad, x), *options)
+
+
 def correct_gradients(
     result: torch.Tensor, *corrections: Callable[[torch.Tensor], torch.Tensor]
 ) -> torch.Tensor:

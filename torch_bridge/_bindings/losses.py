@@ -1,5 +1,6 @@
 """Losses."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,16 +9,20 @@ import torch.nn.functional as F
 from jax import Array
 
 import xla_ops
-from torch_bridge._bindings.arguments import is_half
+from torch_bridge._bindings.arguments import (
+    aten,
+    is_half,
+)
 from torch_bridge._bindings.gradients import backward_of
-from torch_bridge._bindings.promotion import promoted
-from torch_bridge._edges import with_gradient
-from torch_bridge._kernel import Kernel
-from torch_bridge._registry import FLOATS, Fix
-from xla_ops._losses import Reduction, weighted_nll_loss
+from torch_bridge._dispatch.dtypes import FLOATS
+from torch_bridge._dispatch.examples import with_gradient
+from torch_bridge._dispatch.fix import Fix, Kernel
+from torch_bridge._dispatch.promotion import promoted
+from xla_ops.internal import Reduction, weighted_nll_loss
 
 # By the number that aten gives each.
 _REDUCTIONS: tuple[Reduction, ...] = ("none", "mean", "sum")
+_IN_16_BITS = "adds 16-bit floats in 16 bits"
 
 
 def _with_class_weights(x: torch.Tensor) -> torch.Tensor:
@@ -27,55 +32,83 @@ def _with_class_weights(x: torch.Tensor) -> torch.Tensor:
 nll_loss = Fix(
     "nll_loss",
     "another class's NaN or infinite weight spoils the loss; unbatched input with weights crashes",
-    FLOATS,
-    with_gradient(_with_class_weights),
+    dtypes=FLOATS,
+    example=with_gradient(_with_class_weights),
 )
 
 
-@nll_loss.lower("nll_loss_forward", "nll_loss2d_forward")
-def _nll_loss(
-    x: Array, target: Array, weight: Array | None, reduction: int, ignore_index: int
+@nll_loss.lower(aten.nll_loss_forward.default, aten.nll_loss2d_forward.default)
+def _nll_loss_forward(
+    self: Array, target: Array, weight: Array | None, reduction: int, ignore_index: int
 ) -> tuple[Array, Array]:
-    loss, total = weighted_nll_loss(x, target, weight, ignore_index, _REDUCTIONS[reduction])
+    loss, total = weighted_nll_loss(self, target, weight, ignore_index, _REDUCTIONS[reduction])
     return loss, jnp.zeros_like(total) if loss.ndim else total
 
 
-@nll_loss.lower("nll_loss_backward", "nll_loss2d_backward")
-def _nll_loss_backward(grad: Array, x: Array, *options: Any) -> Array:
-    return backward_of(lambda x: _nll_loss(x, *options[:-1])[0])(grad, x)
+@nll_loss.lower(aten.nll_loss_backward.default, aten.nll_loss2d_backward.default)
+def _nll_loss_backward(
+    grad_output: Array,
+    self: Array,
+    target: Array,
+    weight: Array | None,
+    reduction: int,
+    ignore_index: int,
+    _total_weight: Array,
+) -> Array:
+    def loss(x: Array) -> Array:
+        return _nll_loss_forward(x, target, weight, reduction, ignore_index)[0]
+
+    return backward_of(loss)(grad_output, self)
 
 
-smooth_l1 = Fix(
+smooth_l1_loss = Fix(
     "smooth_l1_loss",
-    "its gradient loses NaN; adds 16-bit floats in 16 bits",
-    (torch.bfloat16, torch.float32, torch.float64),
-    with_gradient(lambda x: F.smooth_l1_loss(x[0], torch.ones_like(x[0]), reduction="none")),
+    f"its gradient loses NaN; {_IN_16_BITS}",
+    dtypes=(torch.bfloat16, torch.float32, torch.float64),
+    example=with_gradient(
+        lambda x: F.smooth_l1_loss(x[0], torch.ones_like(x[0]), reduction="none")
+    ),
 )
 
 
-@smooth_l1.lower()
+@smooth_l1_loss.lower(aten.smooth_l1_loss.default)
 @promoted
-def _smooth_l1(x: Array, target: Array, reduction: int, beta: Array) -> Array:
-    return xla_ops.smooth_l1_loss(x, target, beta=beta, reduction=_REDUCTIONS[reduction])
+def _smooth_l1_loss(self: Array, target: Array, reduction: int, beta: Array) -> Array:
+    return xla_ops.smooth_l1_loss(self, target, beta=beta, reduction=_REDUCTIONS[reduction])
 
 
-smooth_l1.lower("smooth_l1_loss_backward")(backward_of(_smooth_l1))
+@smooth_l1_loss.lower(aten.smooth_l1_loss_backward.default)
+def _smooth_l1_loss_backward(
+    grad_output: Array, self: Array, target: Array, reduction: int, beta: Array
+) -> Array:
+    return backward_of(_smooth_l1_loss)(grad_output, self, target, reduction, beta)
 
 
-def _reduce_apart(stock: Kernel, *values: Any) -> torch.Tensor:
-    """Take the losses unreduced, and leave the rest to `sum` and `mean` in float32."""
-    losses = stock(*values[:-1], _REDUCTIONS.index("none"))
-    reduction = _REDUCTIONS[values[-1]]
-    return losses if reduction == "none" else getattr(losses.float(), reduction)().to(losses.dtype)
+def _of_many(loss: Callable[..., torch.Tensor], x: torch.Tensor) -> torch.Tensor:
+    zeros = x[3, 2].expand(200_000)
+    return loss(zeros + 0.125, zeros + 1)
 
 
-def _bind_reduction(name: str) -> None:
-    def example(x: torch.Tensor) -> torch.Tensor:
-        zeros = x[3, 2].expand(200_000)
-        return getattr(F, name)(zeros + 0.125, zeros + 1)
+mse_loss = Fix("mse_loss", _IN_16_BITS, dtypes=FLOATS, example=lambda x: _of_many(F.mse_loss, x))
+binary_cross_entropy = Fix(
+    "binary_cross_entropy",
+    _IN_16_BITS,
+    dtypes=FLOATS,
+    example=lambda x: _of_many(F.binary_cross_entropy, x),
+)
+with_logits = Fix(
+    "binary_cross_entropy_with_logits",
+    _IN_16_BITS,
+    dtypes=FLOATS,
+    example=lambda x: _of_many(F.binary_cross_entropy_with_logits, x),
+)
 
-    Fix(name, "adds 16-bit floats in 16 bits", FLOATS, example).compose(when=is_half)(_reduce_apart)
 
-
-for _name in ("mse_loss", "binary_cross_entropy", "binary_cross_entropy_with_logits"):
-    _bind_reduction(_name)
+@mse_loss.compose(aten.mse_loss.default, when=is_half)
+@binary_cross_entropy.compose(aten.binary_cross_entropy.default, when=is_half)
+@with_logits.compose(aten.binary_cross_entropy_with_logits.default, when=is_half)
+def _reduce_in_float32(stock: Kernel, *values: Any) -> torch.Tensor:
+    *operands, reduction = values
+    losses = stock(*operands, _REDUCTIONS.index("none"))
+    name = _REDUCTIONS[reduction]
+    return losses if name == "none" else getattr(losses.float(), name)().to(losses.dtype)

@@ -1,70 +1,139 @@
 """Ops that are right for one dtype, but promote wrongly or not at all."""
 
-import operator
-from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
 import torch
 from jax import Array
 
-from torch_bridge._bindings.arguments import is_mixed
-from torch_bridge._bindings.promotion import promoted
-from torch_bridge._kernel import spliced
-from torch_bridge._registry import INTEGERS, NUMBERS, REALS, Fix
+from torch_bridge._bindings.arguments import (
+    aten,
+    is_mixed,
+)
+from torch_bridge._dispatch.dtypes import INTEGERS, NUMBERS
+from torch_bridge._dispatch.fix import Fix, Kernel
+from torch_bridge._dispatch.promotion import promoted, result_type
+from torch_bridge._graph.plans import spliced
 
 comparison = Fix(
     "comparison",
     "`==`, `<` and their kin compare a scalar or 0-d tensor in the wrong dtype",
-    REALS,
-    lambda x: (x == 1e5, x < 300, x >= -1, x > 1e-9),
+    example=lambda x: (x == 1e5, x < 300, x >= -1, x > 1e-9),
 )
-for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
-    comparison.lower(f"{_name}.Scalar", f"{_name}.Tensor", when=is_mixed)(
-        promoted(getattr(operator, _name))
-    )
+
+
+@comparison.lower(aten.eq.Scalar, aten.eq.Tensor, when=is_mixed)
+@promoted
+def _eq(self: Array, other: Array) -> Array:
+    return self == other
+
+
+@comparison.lower(aten.ne.Scalar, aten.ne.Tensor, when=is_mixed)
+@promoted
+def _ne(self: Array, other: Array) -> Array:
+    return self != other
+
+
+@comparison.lower(aten.lt.Scalar, aten.lt.Tensor, when=is_mixed)
+@promoted
+def _lt(self: Array, other: Array) -> Array:
+    return self < other
+
+
+@comparison.lower(aten.le.Scalar, aten.le.Tensor, when=is_mixed)
+@promoted
+def _le(self: Array, other: Array) -> Array:
+    return self <= other
+
+
+@comparison.lower(aten.gt.Scalar, aten.gt.Tensor, when=is_mixed)
+@promoted
+def _gt(self: Array, other: Array) -> Array:
+    return self > other
+
+
+@comparison.lower(aten.ge.Scalar, aten.ge.Tensor, when=is_mixed)
+@promoted
+def _ge(self: Array, other: Array) -> Array:
+    return self >= other
+
 
 bitwise = Fix(
     "bitwise",
     "`&`, `|` and `^` keep the dtype of their first operand",
-    INTEGERS,
-    lambda x: ((x > 0) & x, (x > 0) | x, (x > 0) ^ 300),
+    dtypes=INTEGERS,
+    example=lambda x: ((x > 0) & x, (x > 0) | x, (x > 0) ^ 300),
 )
-for _name in ("and", "or", "xor"):
-    bitwise.lower(f"bitwise_{_name}.Tensor", when=is_mixed)(
-        promoted(getattr(jnp, f"bitwise_{_name}"))
-    )
+
+
+@bitwise.lower(aten.bitwise_and.Tensor, when=is_mixed)
+@promoted
+def _bitwise_and(self: Array, other: Array) -> Array:
+    return self & other
+
+
+@bitwise.lower(aten.bitwise_or.Tensor, when=is_mixed)
+@promoted
+def _bitwise_or(self: Array, other: Array) -> Array:
+    return self | other
+
+
+@bitwise.lower(aten.bitwise_xor.Tensor, when=is_mixed)
+@promoted
+def _bitwise_xor(self: Array, other: Array) -> Array:
+    return self ^ other
+
 
 where = Fix(
-    "where", "keeps the dtype of its first operand", REALS, lambda x: x.where(x > 0, x.float() / 4)
+    "where", "keeps the dtype of its first operand", example=lambda x: x.where(x > 0, x.float() / 4)
 )
 
 
-@where.lower("where.self", when=lambda condition, x, y: is_mixed(x, y))
-def _where(condition: Array, x: Array, y: Array) -> Array:
-    return promoted(lambda x, y: jnp.where(condition, x, y))(x, y)
+def _has_mixed_branches(self: torch.Tensor, other: torch.Tensor) -> bool:
+    return is_mixed(self, other)
 
 
-def _cast_first(*, inexact: bool) -> Callable[..., torch.Tensor]:
-    """torch_xla's own kernel, on operands that are already of the result's dtype."""
-    cast = spliced(promoted(lambda *operands: operands, inexact=inexact))
-    return lambda stock, *operands: stock(*cast(*operands))
+@where.lower(aten.where.self, when=_has_mixed_branches)
+def _where(condition: Array, self: Array, other: Array) -> Array:
+    dtype = result_type(self, other)
+    return jnp.where(condition, self.astype(dtype), other.astype(dtype))
 
 
-def _not_one_float(*operands: Any) -> bool:
+atan2 = Fix(
+    "atan2", "promotes mixed dtypes wrongly", example=lambda x: x[3].atan2(x[2, 0].double())
+)
+xlogy = Fix("xlogy", "fails on scalars and mixed dtypes", example=lambda x: x[3].xlogy(2.5))
+erfc = Fix("erfc", "fails on integers", example=lambda x: x[3].erfc())
+erfinv = Fix("erfinv", "fails on integers", example=lambda x: x[3].erfinv())
+
+
+def _is_not_one_float(*operands: Any) -> bool:
     return is_mixed(*operands) or not (operands[0].is_floating_point() or operands[0].is_complex())
 
 
-def _to_float(name: str, fault: str, example: Callable[..., Any], *overloads: str) -> None:
-    Fix(name, fault, REALS, example).compose(*overloads, when=_not_one_float)(
-        _cast_first(inexact=True)
-    )
+@atan2.compose(aten.atan2.default, when=_is_not_one_float)
+@xlogy.compose(aten.xlogy.Tensor, when=_is_not_one_float)
+@erfc.compose(aten.erfc.default, when=_is_not_one_float)
+@erfinv.compose(aten.erfinv.default, when=_is_not_one_float)
+def _on_floats(stock: Kernel, *operands: Any) -> torch.Tensor:
+    """torch_xla's own kernel, on operands that are already of the result's dtype."""
+    return stock(*_to_common_float(*operands))
 
 
-_to_float("atan2", "promotes mixed dtypes wrongly", lambda x: x[3].atan2(x[2, 0].double()))
-_to_float("xlogy", "fails on scalars and mixed dtypes", lambda x: x[3].xlogy(2.5), "xlogy.Tensor")
-_to_float("erfc", "fails on integers", lambda x: x[3].erfc())
-_to_float("erfinv", "fails on integers", lambda x: x[3].erfinv())
+@spliced
+def _to_common_float(*operands: Array) -> list[Array]:
+    return [x.astype(result_type(*operands, inexact=True)) for x in operands]
 
-fmod = Fix("fmod", "fails on a scalar beyond the dtype's range", NUMBERS, lambda x: x[2].fmod(300))
-fmod.lower("fmod.Scalar", "fmod.Tensor", when=is_mixed)(promoted(jnp.fmod))
+
+fmod = Fix(
+    "fmod",
+    "fails on a scalar beyond the dtype's range",
+    dtypes=NUMBERS,
+    example=lambda x: x[2].fmod(300),
+)
+
+
+@fmod.lower(aten.fmod.Scalar, aten.fmod.Tensor, when=is_mixed)
+@promoted
+def _fmod(self: Array, other: Array) -> Array:
+    return jnp.fmod(self, other)

@@ -9,11 +9,15 @@ import torch
 import torch.nn.functional as F
 from jax import Array, lax
 
-from torch_bridge._bindings.arguments import Sizes
-from torch_bridge._edges import with_gradient
-from torch_bridge._kernel import Kernel, spliced
-from torch_bridge._registry import FLOATS, Fix
-from xla_ops import _normalization as norms
+from torch_bridge._bindings.arguments import (
+    Sizes,
+    aten,
+)
+from torch_bridge._dispatch.dtypes import FLOATS
+from torch_bridge._dispatch.examples import with_gradient
+from torch_bridge._dispatch.fix import Fix
+from torch_bridge._graph.plans import spliced
+from xla_ops.internal import normalization as norms
 
 _FAULT = "squares float16 in float16"
 Parameter = Array | None
@@ -35,85 +39,88 @@ def _wanted(
     return tuple(g if wanted else None for g, wanted in zip(shaped, mask, strict=True))
 
 
-layer_norm = Fix("layer_norm", _FAULT, FLOATS, with_gradient(lambda x: F.layer_norm(x[2:], [6])))
-layer_norm.use_torch_autograd("native_layer_norm")
+layer_norm = Fix(
+    "layer_norm", _FAULT, dtypes=FLOATS, example=with_gradient(lambda x: F.layer_norm(x[2:], [6]))
+)
+layer_norm.use_torch_autograd(aten.native_layer_norm.default)
 
 
-@layer_norm.lower("native_layer_norm")
+@layer_norm.lower(aten.native_layer_norm.default)
 def _layer_norm(
-    x: Array, shape: Sizes, weight: Parameter, bias: Parameter, eps: Array
+    input: Array, normalized_shape: Sizes, weight: Parameter, bias: Parameter, eps: Array
 ) -> tuple[Array, Array, Array]:
-    output, mean, _, inverse_std = norms.normalize(
-        x, norms.last_axes(x, len(shape)), weight, bias, eps
-    )
-    dtype = _parameter_dtype(x, weight, bias)
-    return output, mean.astype(dtype), inverse_std.astype(dtype)
+    within = norms.last_axes(input, len(normalized_shape))
+    output, mean, _, rstd = norms.normalize(input, within, weight, bias, eps)
+    dtype = _parameter_dtype(input, weight, bias)
+    return output, mean.astype(dtype), rstd.astype(dtype)
 
 
-@layer_norm.lower("native_layer_norm_backward")
+@layer_norm.lower(aten.native_layer_norm_backward.default)
 def _layer_norm_backward(
-    grad: Array,
-    x: Array,
-    shape: Sizes,
+    grad_out: Array,
+    input: Array,
+    normalized_shape: Sizes,
     mean: Array,
-    inverse_std: Array,
+    rstd: Array,
     weight: Parameter,
     bias: Parameter,
-    mask: Mask,
+    output_mask: Mask,
 ) -> tuple[Parameter, ...]:
-    axes, leading = norms.last_axes(x, len(shape)), tuple(range(x.ndim - len(shape)))
-    gradients = norms.normalize_backward(grad, x, mean, inverse_std, weight, axes, leading)
-    return _wanted(gradients, x, _parameter_dtype(x, weight, bias), shape, mask)
+    within = norms.last_axes(input, len(normalized_shape))
+    leading = tuple(range(input.ndim - len(normalized_shape)))
+    gradients = norms.normalize_backward(grad_out, input, mean, rstd, weight, within, leading)
+    dtype = _parameter_dtype(input, weight, bias)
+    return _wanted(gradients, input, dtype, normalized_shape, output_mask)
 
 
-group_norm = Fix("group_norm", _FAULT, FLOATS, with_gradient(lambda x: F.group_norm(x[2:], 2)))
-group_norm.use_torch_autograd("native_group_norm")
+group_norm = Fix(
+    "group_norm", _FAULT, dtypes=FLOATS, example=with_gradient(lambda x: F.group_norm(x[2:], 2))
+)
+group_norm.use_torch_autograd(aten.native_group_norm.default)
 
 
-@group_norm.lower("native_group_norm")
+@group_norm.lower(aten.native_group_norm.default)
 def _group_norm(
-    x: Array,
+    input: Array,
     weight: Parameter,
     bias: Parameter,
-    batch: int,
-    _channels: int,
-    _area: int,
-    groups: int,
+    N: int,
+    _C: int,
+    _HxW: int,
+    group: int,
     eps: Array,
 ) -> tuple[Array, ...]:
-    output, mean, _, inverse_std = norms.normalize_groups(x, groups, weight, bias, eps)
-    dtype = _parameter_dtype(x, weight, bias)
-    return output, *(s.astype(dtype).reshape(batch, groups) for s in (mean, inverse_std))
+    output, mean, _, rstd = norms.normalize_groups(input, group, weight, bias, eps)
+    dtype = _parameter_dtype(input, weight, bias)
+    return output, *(s.astype(dtype).reshape(N, group) for s in (mean, rstd))
 
 
-@group_norm.lower("native_group_norm_backward")
+@group_norm.lower(aten.native_group_norm_backward.default)
 def _group_norm_backward(
-    grad: Array,
-    x: Array,
+    grad_out: Array,
+    input: Array,
     mean: Array,
-    inverse_std: Array,
+    rstd: Array,
     weight: Parameter,
-    batch: int,
-    channels: int,
-    area: int,
-    groups: int,
-    mask: Mask,
+    _N: int,
+    C: int,
+    _HxW: int,
+    group: int,
+    output_mask: Mask,
 ) -> tuple[Parameter, ...]:
-    grad, split = (norms.in_groups(v, groups) for v in (grad, x))
-    within = norms.last_axes(split, x.ndim - 1)
-    mean, inverse_std = (jnp.expand_dims(s, within) for s in (mean, inverse_std))
+    grad, split = (norms.in_groups(v, group) for v in (grad_out, input))
+    within = norms.last_axes(split, input.ndim - 1)
+    mean, rstd = (jnp.expand_dims(s, within) for s in (mean, rstd))
     scale = norms.per_group(split, weight)
-    gradients = norms.normalize_backward(
-        grad, split, mean, inverse_std, scale, within, (0, *within[1:])
-    )
-    return _wanted(gradients, x, _parameter_dtype(x, weight), (channels,), mask)
+    gradients = norms.normalize_backward(grad, split, mean, rstd, scale, within, (0, *within[1:]))
+    return _wanted(gradients, input, _parameter_dtype(input, weight), (C,), output_mask)
 
 
 batch_norm = Fix(
     "batch_norm",
     f"{_FAULT}, and so does `instance_norm`; its gradient fails in evaluation mode",
-    FLOATS,
-    with_gradient(lambda x: F.batch_norm(x[2:].T, None, None, training=True)),
+    dtypes=FLOATS,
+    example=with_gradient(lambda x: F.batch_norm(x[2:].T, None, None, training=True)),
 )
 
 
@@ -132,7 +139,7 @@ def _normalize_batch(
     if not training:
         output = norms.normalize_channels(x, running_mean, running_var, weight, bias, eps).output
         return (output, jnp.zeros(0, dtype), jnp.zeros(0, dtype)), (None, None)
-    output, mean, variance, inverse_std = norms.normalize_channels(x, None, None, weight, bias, eps)
+    output, mean, variance, rstd = norms.normalize_channels(x, None, None, weight, bias, eps)
     count = math.prod(x.shape[axis] for axis in norms.batch_axes(x))
     latest = (mean.ravel(), variance.ravel() * count / (count - 1))
     updated = tuple(
@@ -141,43 +148,54 @@ def _normalize_batch(
         else (momentum * new + (1 - momentum) * old.astype(new.dtype)).astype(old.dtype)
         for old, new in zip((running_mean, running_var), latest, strict=True)
     )
-    return (output, mean.ravel().astype(dtype), inverse_std.ravel().astype(dtype)), updated
+    return (output, mean.ravel().astype(dtype), rstd.ravel().astype(dtype)), updated
 
 
-_spliced_normalize_batch = spliced(_normalize_batch, static=[5])
+_spliced_normalize_batch = spliced(_normalize_batch, static=["training"])
 
 
-@batch_norm.compose("native_batch_norm", "_native_batch_norm_legit")
-def _batch_norm(stock: Kernel, *values: Any) -> tuple[torch.Tensor, ...]:
-    results, updated = _spliced_normalize_batch(*values)
-    for running, new in zip(values[3:5], updated, strict=True):
-        if new is not None:
+@batch_norm.compose(aten.native_batch_norm.default, aten._native_batch_norm_legit.default)
+def _batch_norm(
+    input: torch.Tensor,
+    weight: torch.Tensor | None,
+    bias: torch.Tensor | None,
+    running_mean: torch.Tensor | None,
+    running_var: torch.Tensor | None,
+    *options: Any,
+) -> tuple[torch.Tensor, ...]:
+    results, updated = _spliced_normalize_batch(
+        input, weight, bias, running_mean, running_var, *options
+    )
+    for running, new in zip((running_mean, running_var), updated, strict=True):
+        if running is not None and new is not None:
             running.copy_(new)
     return results
 
 
-batch_norm.lower("_native_batch_norm_legit.no_stats")(
-    lambda x, weight, bias, *options: _normalize_batch(x, weight, bias, None, None, *options)[0]
-)
+@batch_norm.lower(aten._native_batch_norm_legit.no_stats)
+def _batch_norm_without_statistics(
+    input: Array, weight: Parameter, bias: Parameter, training: bool, momentum: Array, eps: Array
+) -> tuple[Array, ...]:
+    return _normalize_batch(input, weight, bias, None, None, training, momentum, eps)[0]
 
 
-@batch_norm.lower("native_batch_norm_backward")
+@batch_norm.lower(aten.native_batch_norm_backward.default)
 def _batch_norm_backward(
-    grad: Array,
-    x: Array,
+    grad_out: Array,
+    input: Array,
     weight: Parameter,
     running_mean: Array,
     running_var: Array,
-    mean: Array,
-    inverse_std: Array,
-    training: bool,
+    save_mean: Array,
+    save_invstd: Array,
+    train: bool,
     eps: Array,
-    mask: Mask,
+    output_mask: Mask,
 ) -> tuple[Parameter, ...]:
-    if not training:
-        mean, inverse_std = running_mean, lax.rsqrt(running_var.astype(eps.dtype) + eps)
-    shared = norms.batch_axes(x)
-    mean, inverse_std = (jnp.expand_dims(s, shared) for s in (mean, inverse_std))
-    scale, axes = norms.per_channel(x, weight), shared if training else None
-    gradients = norms.normalize_backward(grad, x, mean, inverse_std, scale, axes, shared)
-    return _wanted(gradients, x, _parameter_dtype(x, weight), x.shape[1:2], mask)
+    if not train:
+        save_mean, save_invstd = running_mean, lax.rsqrt(running_var.astype(eps.dtype) + eps)
+    shared = norms.batch_axes(input)
+    mean, rstd = (jnp.expand_dims(s, shared) for s in (save_mean, save_invstd))
+    scale, within = norms.per_channel(input, weight), shared if train else None
+    gradients = norms.normalize_backward(grad_out, input, mean, rstd, scale, within, shared)
+    return _wanted(gradients, input, _parameter_dtype(input, weight), input.shape[1:2], output_mask)

@@ -6,55 +6,86 @@ import torch.nn.functional as F
 from jax import Array
 
 import xla_ops
-from torch_bridge._bindings.arguments import Dims, DType, axes, cast
-from torch_bridge._edges import INF, with_gradient
-from torch_bridge._registry import FLOATS, Fix
-from xla_ops._norms import cdist_backward, pair_numbers
+from torch_bridge._bindings.arguments import (
+    Dims,
+    DType,
+    aten,
+    axes,
+    cast,
+)
+from torch_bridge._dispatch.dtypes import FLOATS
+from torch_bridge._dispatch.examples import INF, with_gradient
+from torch_bridge._dispatch.fix import Fix
+from xla_ops.internal import cdist_backward, pair_numbers
 
 _WIDE = (torch.float32, torch.float64)
 
 norm = Fix(
     "norm",
     "squares float16 in float16, and so does `vector_norm`; order inf gives 1",
-    FLOATS,
-    lambda x: (torch.linalg.vector_norm(x[2]), torch.ops.aten.norm(x[2], INF)),
+    dtypes=FLOATS,
+    example=lambda x: (torch.linalg.vector_norm(x[2]), aten.norm(x[2], INF)),
 )
 
 
-@norm.lower("linalg_vector_norm", static=["ord"])
-@norm.lower("norm.Scalar", "norm.ScalarOpt_dim", "norm.ScalarOpt_dim_dtype", static=["p"])
+@norm.lower(aten.linalg_vector_norm.default, static=["ord"])
+def _vector_norm(self: Array, ord: float, dim: Dims, keepdim: bool, dtype: DType) -> Array:
+    return xla_ops.vector_norm(cast(self, dtype), ord, axes(dim), keepdims=keepdim)
+
+
+@norm.lower(aten.norm.Scalar, aten.norm.ScalarOpt_dim, aten.norm.ScalarOpt_dim_dtype, static=["p"])
 def _norm(
-    x: Array, order: float | None, dim: Dims = None, keepdim: bool = False, dtype: DType = None
+    self: Array, p: float | None, dim: Dims = None, keepdim: bool = False, dtype: DType = None
 ) -> Array:
-    order = 2 if order is None else order
-    return xla_ops.vector_norm(cast(x, dtype), order, axes(dim), keepdims=keepdim)
+    return _vector_norm(self, 2 if p is None else p, dim, keepdim, dtype)
 
 
-norm.lower("norm.ScalarOpt_dtype", static=["p"])(lambda x, p, dtype: _norm(x, p, dtype=dtype))
+@norm.lower(aten.norm.ScalarOpt_dtype, static=["p"])
+def _norm_in_dtype(self: Array, p: float | None, dtype: DType) -> Array:
+    return _norm(self, p, dtype=dtype)
+
 
 cdist = Fix(
     "cdist",
-    "fails when batches broadcast; its gradient runs on the host",
-    _WIDE,
-    with_gradient(lambda x: torch.cdist(x[2:], x[2:].reshape(2, 1, 6) + 1, 1.5)),
+    "fails when batches broadcast",
+    on_host=True,
+    dtypes=_WIDE,
+    example=lambda x: [
+        with_gradient(lambda x: torch.cdist(x, x + 1, 1.5))(x[2:]),
+        with_gradient(lambda x: torch.cdist(x, x.reshape(2, 1, 6) + 1, 1.5))(x[2:]),
+    ],
 )
-cdist.lower("_cdist_forward", static=["p"])(lambda x, y, p, _mode: xla_ops.cdist(x, y, p))
-cdist.lower("_cdist_backward", static=["p"])(cdist_backward)
+
+
+@cdist.lower(aten._cdist_forward.default, static=["p"])
+def _cdist_forward(x1: Array, x2: Array, p: float, _compute_mode: int | None) -> Array:
+    return xla_ops.cdist(x1, x2, p)
+
+
+@cdist.lower(aten._cdist_backward.default, static=["p"])
+def _cdist_backward(grad: Array, x1: Array, x2: Array, p: float, cdist: Array) -> Array:
+    return cdist_backward(grad, x1, x2, p, cdist)
+
 
 pdist = Fix(
     "pdist",
-    "order 0 gives inf; its gradient runs on the host",
-    _WIDE,
-    lambda x: (F.pdist(x[2:], 0), with_gradient(F.pdist)(x[2:])),
+    "order 0 gives inf",
+    on_host=True,
+    dtypes=_WIDE,
+    example=lambda x: (F.pdist(x[2:], 0), with_gradient(F.pdist)(x[2:])),
 )
-pdist.lower("_pdist_forward", static=["p"])(xla_ops.pdist)
 
 
-@pdist.lower("_pdist_backward", static=["p"])
-def _pdist_backward(grad: Array, x: Array, p: float, distances: Array) -> Array:
+@pdist.lower(aten._pdist_forward.default, static=["p"])
+def _pdist_forward(self: Array, p: float) -> Array:
+    return xla_ops.pdist(self, p)
+
+
+@pdist.lower(aten._pdist_backward.default, static=["p"])
+def _pdist_backward(grad: Array, self: Array, p: float, pdist: Array) -> Array:
     if not grad.size:
-        return jnp.zeros_like(x)
-    numbers = pair_numbers(len(x))
+        return jnp.zeros_like(self)
+    numbers = pair_numbers(len(self))
     both_ways = jnp.minimum(numbers, numbers.T)
-    grad, distances = (v.at[both_ways].get(mode="fill", fill_value=0) for v in (grad, distances))
-    return cdist_backward(grad, x, x, p, distances)
+    grad, pdist = (v.at[both_ways].get(mode="fill", fill_value=0) for v in (grad, pdist))
+    return cdist_backward(grad, self, self, p, pdist)

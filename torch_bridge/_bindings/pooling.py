@@ -8,87 +8,154 @@ import torch.nn.functional as F
 from jax import Array
 
 import xla_ops
-from torch_bridge._bindings.arguments import Sizes, is_half
+from torch_bridge._bindings.arguments import (
+    Sizes,
+    aten,
+    is_half,
+)
 from torch_bridge._bindings.gradients import backward_of
-from torch_bridge._edges import with_gradient
-from torch_bridge._registry import FLOATS, NUMBERS, Fix
-from xla_ops._pooling import Windows, unpool
+from torch_bridge._dispatch.dtypes import FLOATS, NUMBERS
+from torch_bridge._dispatch.examples import with_gradient
+from torch_bridge._dispatch.fix import Fix, Kernel
+from xla_ops.internal import Windows, unpool
+
+
+def _per_axis(kernel_size: Sizes, rank: int) -> Sizes:
+    """One size stands for every axis. The other options take their rank from this one."""
+    return tuple(np.broadcast_to(kernel_size, rank).tolist())
+
 
 max_pool = Fix(
     "max_pool",
-    "gives a wrong or out-of-range index, and gradient, at NaN and -inf; dilation runs on the host",
-    NUMBERS,
-    lambda x: (
+    "gives a wrong or out-of-range index, and gradient, at NaN and -inf",
+    on_host=True,
+    dtypes=NUMBERS,
+    example=lambda x: (
         F.max_pool2d(x[None], (1, 2), return_indices=True),
         with_gradient(lambda x: F.max_pool2d(x[None], 2, 1, dilation=2))(x),
     ),
 )
+max_pool.use_torch_autograd(aten.max_pool2d.default, aten.max_pool3d.default)
+
+
+@max_pool.lower(aten.max_pool2d_with_indices.default)
+def _max_pool2d(
+    self: Array, kernel_size: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, ceil_mode: bool
+) -> tuple[Array, Array]:
+    kernel = _per_axis(kernel_size, 2)
+    return xla_ops.max_pool(self, kernel, stride or None, padding, dilation, ceil_mode=ceil_mode)
+
+
+@max_pool.lower(aten.max_pool2d_with_indices_backward.default)
+def _max_pool2d_backward(
+    grad_output: Array, self: Array, kernel_size: Sizes, stride: Sizes, *rest: Any
+) -> Array:
+    *options, indices = rest
+    windows = Windows.over(self, _per_axis(kernel_size, 2), stride or None, *options)
+    return windows.spread(grad_output, indices)
+
+
+@max_pool.lower(aten.max_pool3d_with_indices.default)
+def _max_pool3d(
+    self: Array, kernel_size: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, ceil_mode: bool
+) -> tuple[Array, Array]:
+    kernel = _per_axis(kernel_size, 3)
+    return xla_ops.max_pool(self, kernel, stride or None, padding, dilation, ceil_mode=ceil_mode)
+
+
+@max_pool.lower(aten.max_pool3d_with_indices_backward.default)
+def _max_pool3d_backward(
+    grad_output: Array, self: Array, kernel_size: Sizes, stride: Sizes, *rest: Any
+) -> Array:
+    *options, indices = rest
+    windows = Windows.over(self, _per_axis(kernel_size, 3), stride or None, *options)
+    return windows.spread(grad_output, indices)
+
+
 adaptive_max_pool = Fix(
     "adaptive_max_pool",
-    "its index and gradient pass over NaN; uneven windows run on the host",
-    FLOATS,
-    lambda x: [F.adaptive_max_pool2d(x[None], size, return_indices=True) for size in (2, 3)],
+    "its index and gradient pass over NaN",
+    on_host=True,
+    dtypes=FLOATS,
+    example=lambda x: [
+        F.adaptive_max_pool2d(x[None], size, return_indices=True) for size in (2, 3)
+    ],
 )
+
+
+@adaptive_max_pool.lower(aten.adaptive_max_pool2d.default, aten.adaptive_max_pool3d.default)
+def _adaptive_max_pool(self: Array, output_size: Sizes) -> tuple[Array, Array]:
+    return xla_ops.adaptive_max_pool(self, output_size)
+
+
+@adaptive_max_pool.lower(aten.adaptive_max_pool2d_backward.default)
+def _adaptive_max_pool2d_backward(grad_output: Array, self: Array, indices: Array) -> Array:
+    return unpool(grad_output, indices, self.shape[-2:])
+
+
+@adaptive_max_pool.lower(aten.adaptive_max_pool3d_backward.default)
+def _adaptive_max_pool3d_backward(grad_output: Array, self: Array, indices: Array) -> Array:
+    return unpool(grad_output, indices, self.shape[-3:])
+
+
 avg_pool = Fix(
     "avg_pool",
     "ignores `divisor_override` at the edges; adds 16-bit floats in 16 bits; integers give 0",
-    (*FLOATS, torch.int64),
-    with_gradient(lambda x: F.avg_pool2d(x[None, 3:], 3, 2, 1, True, False, 4)),
+    dtypes=(*FLOATS, torch.int64),
+    example=with_gradient(lambda x: F.avg_pool2d(x[None, 3:], 3, 2, 1, True, False, 4)),
 )
+
+
+def _avg_pool(
+    x: Array,
+    kernel: Sizes,
+    stride: Sizes,
+    padding: Sizes,
+    ceil_mode: bool,
+    count_include_pad: bool,
+    divisor_override: int | None,
+) -> Array:
+    return xla_ops.avg_pool(
+        x,
+        kernel,
+        stride or None,
+        padding,
+        ceil_mode=ceil_mode,
+        count_include_pad=count_include_pad,
+        divisor_override=divisor_override,
+    )
+
+
+@avg_pool.lower(aten.avg_pool2d.default)
+def _avg_pool2d(self: Array, kernel_size: Sizes, *options: Any) -> Array:
+    return _avg_pool(self, _per_axis(kernel_size, 2), *options)
+
+
+@avg_pool.lower(aten.avg_pool2d_backward.default)
+def _avg_pool2d_backward(grad_output: Array, self: Array, *options: Any) -> Array:
+    return backward_of(_avg_pool2d)(grad_output, self, *options)
+
+
+@avg_pool.lower(aten.avg_pool3d.default)
+def _avg_pool3d(self: Array, kernel_size: Sizes, *options: Any) -> Array:
+    return _avg_pool(self, _per_axis(kernel_size, 3), *options)
+
+
+@avg_pool.lower(aten.avg_pool3d_backward.default)
+def _avg_pool3d_backward(grad_output: Array, self: Array, *options: Any) -> Array:
+    return backward_of(_avg_pool3d)(grad_output, self, *options)
+
+
 adaptive_avg_pool = Fix(
     "adaptive_avg_pool",
     "adds 16-bit floats in 16 bits",
-    FLOATS,
-    lambda x: F.adaptive_avg_pool2d(x[2, 0].expand(1, 32, 32), 2),
+    dtypes=FLOATS,
+    example=lambda x: F.adaptive_avg_pool2d(x[2, 0].expand(1, 32, 32), 2),
 )
 
 
-def _bind(rank: int) -> None:
-    def window(kernel: Sizes, stride: Sizes) -> tuple[Sizes, Sizes | None]:
-        return tuple(np.broadcast_to(kernel, rank).tolist()), stride or None
-
-    max_pool.use_torch_autograd(f"max_pool{rank}d")
-
-    @max_pool.lower(f"max_pool{rank}d_with_indices")
-    def maxima(
-        x: Array, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, ceil_mode: bool
-    ) -> Any:
-        return xla_ops.max_pool(x, *window(kernel, stride), padding, dilation, ceil_mode=ceil_mode)
-
-    @max_pool.lower(f"max_pool{rank}d_with_indices_backward")
-    def maxima_backward(grad: Array, x: Array, kernel: Sizes, stride: Sizes, *rest: Any) -> Array:
-        *options, indices = rest
-        return Windows.over(x, *window(kernel, stride), *options).spread(grad, indices)
-
-    adaptive_max_pool.lower(f"adaptive_max_pool{rank}d")(xla_ops.adaptive_max_pool)
-    adaptive_max_pool.lower(f"adaptive_max_pool{rank}d_backward")(
-        lambda grad, x, indices: unpool(grad, indices, x.shape[-rank:])
-    )
-
-    @avg_pool.lower(f"avg_pool{rank}d")
-    def means(
-        x: Array,
-        kernel: Sizes,
-        stride: Sizes,
-        padding: Sizes,
-        ceil_mode: bool,
-        count_padding: bool,
-        divisor: int | None,
-    ) -> Array:
-        return xla_ops.avg_pool(
-            x,
-            *window(kernel, stride),
-            padding,
-            ceil_mode=ceil_mode,
-            count_include_pad=count_padding,
-            divisor_override=divisor,
-        )
-
-    avg_pool.lower(f"avg_pool{rank}d_backward")(backward_of(means))
-    adaptive_avg_pool.compose(f"_adaptive_avg_pool{rank}d", when=is_half)(
-        lambda stock, x, size: stock(x.float(), size).to(x.dtype)
-    )
-
-
-_bind(2)
-_bind(3)
+@adaptive_avg_pool.compose(
+    aten._adaptive_avg_pool2d.default, aten._adaptive_avg_pool3d.default, when=is_half
+)
+def _adaptive_avg_pool(stock: Kernel, self: torch.Tensor, output_size: list[int]) -> torch.Tensor:
+    return stock(self.float(), output_size).to(self.dtype)

@@ -1,31 +1,68 @@
 """Tests for infinity and equality."""
 
 import torch
+from jax import Array
 
 import xla_ops
-from torch_bridge._bindings.promotion import promoted
-from torch_bridge._kernel import Kernel, spliced
-from torch_bridge._registry import COMPLEX, REALS, Fix
+from torch_bridge._bindings.arguments import (
+    aten,
+    is_complex,
+)
+from torch_bridge._dispatch.dtypes import COMPLEX
+from torch_bridge._dispatch.fix import Fix
+from torch_bridge._dispatch.promotion import promoted
+from torch_bridge._graph.plans import spliced
 
-Fix("isposinf", "runs on the host", REALS, torch.isposinf).lower()(xla_ops.isposinf)
-Fix("isneginf", "takes an integer's lowest value for -inf", REALS, torch.isneginf).lower()(
-    xla_ops.isneginf
+isposinf = Fix("isposinf", on_host=True, example=torch.isposinf)
+
+
+@isposinf.lower(aten.isposinf.default)
+def _isposinf(self: Array) -> Array:
+    return xla_ops.isposinf(self)
+
+
+isneginf = Fix("isneginf", "takes an integer's lowest value for -inf", example=torch.isneginf)
+
+
+@isneginf.lower(aten.isneginf.default)
+def _isneginf(self: Array) -> Array:
+    return xla_ops.isneginf(self)
+
+
+isnan = Fix(
+    "isnan", "fails on bool and complex", dtypes=(torch.bool, *COMPLEX), example=torch.isnan
 )
 
-Fix("isnan", "fails on bool and complex", (torch.bool, *COMPLEX), torch.isnan).lower(
-    when=lambda x: x.dtype == torch.bool or x.is_complex()
-)(xla_ops.isnan)
-Fix("isinf", "fails on complex", COMPLEX, torch.isinf).lower(when=torch.is_complex)(xla_ops.isinf)
+
+def _is_bool_or_complex(self: torch.Tensor) -> bool:
+    return self.dtype == torch.bool or self.is_complex()
+
+
+@isnan.lower(aten.isnan.default, when=_is_bool_or_complex)
+def _isnan(self: Array) -> Array:
+    return xla_ops.isnan(self)
+
+
+isinf = Fix("isinf", "fails on complex", dtypes=COMPLEX, example=torch.isinf)
+
+
+@isinf.lower(aten.isinf.default, when=is_complex)
+def _isinf(self: Array) -> Array:
+    return xla_ops.isinf(self)
+
 
 equal = Fix(
     "equal",
-    "copies both tensors to the host",
-    REALS,
-    lambda x: (torch.equal(x, x), torch.equal(x[1:], x[1:].clone()), torch.equal(x[2], x[3])),
+    on_host=True,
+    example=lambda x: (
+        torch.equal(x, x),
+        torch.equal(x[1:], x[1:].clone()),
+        torch.equal(x[2], x[3]),
+    ),
 )
 _equal_on_device = spliced(promoted(xla_ops.equal))
 
 
-@equal.compose()
-def _equal(stock: Kernel, x: torch.Tensor, y: torch.Tensor) -> bool:
-    return x.shape == y.shape and bool(_equal_on_device(x, y).cpu())
+@equal.compose(aten.equal.default)
+def _equal(self: torch.Tensor, other: torch.Tensor) -> bool:
+    return self.shape == other.shape and bool(_equal_on_device(self, other).cpu())

@@ -8,26 +8,31 @@ import torch
 from jax import Array
 
 import xla_ops
-from torch_bridge._bindings.arguments import Dims, DType, axes, cast, is_half
+from torch_bridge._bindings.arguments import (
+    Dims,
+    DType,
+    aten,
+    axes,
+    cast,
+    is_half,
+)
 from torch_bridge._bindings.gradients import correct_gradients
-from torch_bridge._bindings.promotion import result_type, widened
-from torch_bridge._edges import NAN, with_gradient
-from torch_bridge._kernel import Kernel
-from torch_bridge._registry import FLOATS, HALVES, INTEGERS, REALS, Fix
+from torch_bridge._dispatch.dtypes import FLOATS, HALVES, INTEGERS
+from torch_bridge._dispatch.examples import NAN, with_gradient
+from torch_bridge._dispatch.fix import Fix, Kernel
+from torch_bridge._dispatch.promotion import result_type, widened
 
 _IN_16_BITS = "adds 16-bit floats in 16 bits"
+_SUM_FAULT = f"{_IN_16_BITS}; does not reduce with `dim=[]`; fails on a 0-d tensor with `dim`"
+_SQUARES_FAULT = "squares float16 in float16"
 
 
-def _sum_in_half(x: torch.Tensor, *options: Any) -> bool:
-    return (options[-1] or x.dtype) in HALVES
+def _sums_in_half(self: torch.Tensor, dtype: torch.dtype | None) -> bool:
+    return (dtype or self.dtype) in HALVES
 
 
-def _in_half_or_over_everything(x: torch.Tensor, dim: list[int] | None, *options: Any) -> bool:
-    return dim == [] or not x.ndim or _sum_in_half(x, *options)
-
-
-def _is_half_or_0d(x: torch.Tensor, *_: Any) -> bool:
-    return is_half(x) or not x.ndim
+def _is_half_or_whole(self: torch.Tensor, dim: list[int] | None, dtype: torch.dtype | None) -> bool:
+    return dim == [] or not self.ndim or _sums_in_half(self, dtype)
 
 
 def _many(x: torch.Tensor) -> torch.Tensor:
@@ -35,44 +40,71 @@ def _many(x: torch.Tensor) -> torch.Tensor:
     return torch.cat([x[2, :1].expand(256), -x[2, :1].expand(255)])
 
 
-_SUM_FAULT = f"{_IN_16_BITS}; does not reduce with `dim=[]`; fails on a 0-d tensor with `dim`"
-total = Fix("sum", _SUM_FAULT, FLOATS, lambda x: (_many(x * 50).sum(), x[3].sum(dim=[])))
-total.lower(when=_sum_in_half)(lambda x, dtype: xla_ops.sum(x, dtype=dtype))
-total.lower("sum.dim_IntList", when=_in_half_or_over_everything)(
-    lambda x, dim, keepdim, dtype: xla_ops.sum(x, axes(dim), keepdims=keepdim, dtype=dtype)
+sum_ = Fix(
+    "sum", _SUM_FAULT, dtypes=FLOATS, example=lambda x: (_many(x * 50).sum(), x[3].sum(dim=[]))
 )
 
-mean = Fix("mean", _SUM_FAULT, FLOATS, lambda x: (_many(x).abs().mean(), x[3].mean(dim=[])))
-mean.lower(when=_sum_in_half)(lambda x, dtype: xla_ops.mean(cast(x, dtype)))
-mean.lower("mean.dim", when=_in_half_or_over_everything)(
-    lambda x, dim, keepdim, dtype: xla_ops.mean(cast(x, dtype), axes(dim), keepdims=keepdim)
+
+@sum_.lower(aten.sum.default, when=_sums_in_half)
+def _sum(self: Array, dtype: DType) -> Array:
+    return xla_ops.sum(self, dtype=dtype)
+
+
+@sum_.lower(aten.sum.dim_IntList, when=_is_half_or_whole)
+def _sum_dim(self: Array, dim: Dims, keepdim: bool, dtype: DType) -> Array:
+    return xla_ops.sum(self, axes(dim), keepdims=keepdim, dtype=dtype)
+
+
+mean = Fix(
+    "mean", _SUM_FAULT, dtypes=FLOATS, example=lambda x: (_many(x).abs().mean(), x[3].mean(dim=[]))
 )
 
-Fix(
+
+@mean.lower(aten.mean.default, when=_sums_in_half)
+def _mean(self: Array, dtype: DType) -> Array:
+    return xla_ops.mean(cast(self, dtype))
+
+
+@mean.lower(aten.mean.dim, when=_is_half_or_whole)
+def _mean_dim(self: Array, dim: Dims, keepdim: bool, dtype: DType) -> Array:
+    return xla_ops.mean(cast(self, dtype), axes(dim), keepdims=keepdim)
+
+
+nansum = Fix(
     "nansum",
-    "runs on the host, and so does `nanmean`",
-    FLOATS,
-    lambda x: (x[:, :2].nansum(1), x[:, :2].nanmean(1)),
-).lower()(
-    lambda x, dim, keepdim, dtype: xla_ops.nansum(x, axes(dim), keepdims=keepdim, dtype=dtype)
+    on_host=True,
+    dtypes=FLOATS,
+    example=lambda x: (x[:, :2].nansum(1), x[:, :2].nanmean(1)),
 )
+
+
+@nansum.lower(aten.nansum.default)
+def _nansum(self: Array, dim: Dims, keepdim: bool, dtype: DType) -> Array:
+    return xla_ops.nansum(self, axes(dim), keepdims=keepdim, dtype=dtype)
+
 
 prod = Fix(
     "prod",
     "does not widen integers; its gradient loses NaN",
-    REALS,
-    with_gradient(lambda x: x[::3, :2].prod(1)),
-)
-prod.lower()(lambda x, dtype: xla_ops.prod(x, dtype=dtype))
-prod.lower("prod.dim_int")(
-    lambda x, dim, keepdim, dtype: xla_ops.prod(x, dim, keepdims=keepdim, dtype=dtype)
+    example=with_gradient(lambda x: x[::3, :2].prod(1)),
 )
 
 
-@prod.around_autograd("prod", "prod.dim_int")
-def _with_cpu_gradient(kernel: Kernel, x: torch.Tensor, *dim: Any, **dtype: Any) -> torch.Tensor:
+@prod.lower(aten.prod.default)
+def _prod(self: Array, dtype: DType) -> Array:
+    return xla_ops.prod(self, dtype=dtype)
+
+
+@prod.lower(aten.prod.dim_int)
+def _prod_dim(self: Array, dim: int, keepdim: bool, dtype: DType) -> Array:
+    return xla_ops.prod(self, dim, keepdims=keepdim, dtype=dtype)
+
+
+@prod.around_autograd(aten.prod.default, aten.prod.dim_int)
+def _prod_with_cpu_gradient(stock: Kernel, self: torch.Tensor, *options: Any) -> torch.Tensor:
     """With no zero in `x` the CPU's gradient is `result / x`, which is NaN if `x` is not finite."""
-    result, x = kernel(x, *dim, **dtype), x.detach()
+    result, x = stock(self, *options), self.detach()
+    *dim, _dtype = options
 
     def correct(gradient: torch.Tensor) -> torch.Tensor:
         zeros = (x == 0).sum()
@@ -82,69 +114,140 @@ def _with_cpu_gradient(kernel: Kernel, x: torch.Tensor, *dim: Any, **dtype: Any)
     return correct_gradients(result, correct) if x.ndim else result
 
 
-count = Fix("count_nonzero", "returns the input's dtype", REALS, lambda x: x.count_nonzero(1))
-count.lower()(xla_ops.count_nonzero)
-count.lower("count_nonzero.dim_IntList")(lambda x, dim: xla_ops.count_nonzero(x, axes(dim)))
-
-
-def _bind_spread(name: str, spread: Callable[..., Array]) -> Fix:
-    def alone(x: Array, dim: Dims, correction: Array | None, keepdim: bool) -> Array:
-        return spread(
-            x, axes(dim), correction=1 if correction is None else correction, keepdims=keepdim
-        )
-
-    def with_mean(
-        x: Array, dim: Dims, correction: Array | None, keepdim: bool
-    ) -> tuple[Array, Array]:
-        return alone(x, dim, correction, keepdim), xla_ops.mean(x, axes(dim), keepdims=keepdim)
-
-    fault = "squares float16 in float16"
-    fix = Fix(name, fault, FLOATS, lambda x: getattr(torch, name)(x[2] / 2))
-    fix.lower(f"{name}.correction")(alone)
-    Fix(f"{name}_mean", fault, FLOATS, lambda x: getattr(torch, f"{name}_mean")(x[2] / 2)).lower(
-        f"{name}_mean.correction"
-    )(with_mean)
-    return fix
-
-
-_bind_spread("var", xla_ops.var)
-std = _bind_spread("std", xla_ops.std)
-std.use_torch_autograd("std", "std.dim")
-std.lower("std")(lambda x, unbiased: xla_ops.std(x, correction=int(unbiased)))
-std.lower("std.dim")(
-    lambda x, dim, unbiased, keepdim: xla_ops.std(
-        x, axes(dim), correction=int(unbiased), keepdims=keepdim
-    )
+count_nonzero = Fix(
+    "count_nonzero", "returns the input's dtype", example=lambda x: x.count_nonzero(1)
 )
+
+
+@count_nonzero.lower(aten.count_nonzero.default, aten.count_nonzero.dim_IntList)
+def _count_nonzero(self: Array, dim: int | Dims) -> Array:
+    return xla_ops.count_nonzero(self, dim if isinstance(dim, int) else axes(dim))
+
+
+var = Fix("var", _SQUARES_FAULT, dtypes=FLOATS, example=lambda x: torch.var(x[2] / 2))
+
+
+@var.lower(aten.var.correction)
+def _var(self: Array, dim: Dims, correction: Array | None, keepdim: bool) -> Array:
+    return xla_ops.var(
+        self, axes(dim), correction=1 if correction is None else correction, keepdims=keepdim
+    )
+
+
+var_mean = Fix(
+    "var_mean", _SQUARES_FAULT, dtypes=FLOATS, example=lambda x: torch.var_mean(x[2] / 2)
+)
+
+
+@var_mean.lower(aten.var_mean.correction)
+def _var_mean(
+    self: Array, dim: Dims, correction: Array | None, keepdim: bool
+) -> tuple[Array, Array]:
+    return _var(self, dim, correction, keepdim), _mean_dim(self, dim, keepdim, None)
+
+
+std = Fix("std", _SQUARES_FAULT, dtypes=FLOATS, example=lambda x: torch.std(x[2] / 2))
+std.use_torch_autograd(aten.std.default, aten.std.dim)
+
+
+@std.lower(aten.std.correction)
+def _std(self: Array, dim: Dims, correction: Array | None, keepdim: bool) -> Array:
+    return xla_ops.std(
+        self, axes(dim), correction=1 if correction is None else correction, keepdims=keepdim
+    )
+
+
+@std.lower(aten.std.default)
+def _std_of_all(self: Array, unbiased: bool) -> Array:
+    return xla_ops.std(self, correction=int(unbiased))
+
+
+@std.lower(aten.std.dim)
+def _std_dim(self: Array, dim: Dims, unbiased: bool, keepdim: bool) -> Array:
+    return xla_ops.std(self, axes(dim), correction=int(unbiased), keepdims=keepdim)
+
+
+std_mean = Fix(
+    "std_mean", _SQUARES_FAULT, dtypes=FLOATS, example=lambda x: torch.std_mean(x[2] / 2)
+)
+
+
+@std_mean.lower(aten.std_mean.correction)
+def _std_mean(
+    self: Array, dim: Dims, correction: Array | None, keepdim: bool
+) -> tuple[Array, Array]:
+    return _std(self, dim, correction, keepdim), _mean_dim(self, dim, keepdim, None)
+
 
 logsumexp = Fix(
     "logsumexp",
     "gives NaN at infinities; fails on integers",
-    REALS,
-    with_gradient(lambda x: x[:, 2:].logsumexp(1)),
+    example=with_gradient(lambda x: x[:, 2:].logsumexp(1)),
 )
 
 
-@logsumexp.lower()
-def _logsumexp(x: Array, dim: Dims, keepdim: bool) -> Array:
-    return xla_ops.logsumexp(x.astype(result_type(x, inexact=True)), axes(dim), keepdims=keepdim)
+@logsumexp.lower(aten.logsumexp.default)
+def _logsumexp(self: Array, dim: Dims, keepdim: bool) -> Array:
+    x = self.astype(result_type(self, inexact=True))
+    return xla_ops.logsumexp(x, axes(dim), keepdims=keepdim)
 
 
-def _bind_softmax(name: str, gradient: Callable[[Array, Array, Dims], Array]) -> None:
-    def example(x: torch.Tensor) -> list[torch.Tensor]:
-        return [getattr(v, name)(0).flatten()[:2] for v in (x[3, 2].expand(60_000), x[3, 0])]
-
-    fix = Fix(name, f"{_IN_16_BITS}; fails on a 0-d tensor", FLOATS, example)
-    fix.lower(f"_{name}", when=_is_half_or_0d)(lambda x, dim, _: getattr(xla_ops, name)(x, dim))
-
-    @fix.lower(f"_{name}_backward_data", when=_is_half_or_0d)
-    def backward(grad: Array, output: Array, dim: int, _: DType) -> Array:
-        return widened(lambda g, y: gradient(g, y, (dim,) if y.ndim else ()))(grad, output)
+def _is_half_or_0d(x: torch.Tensor, /) -> bool:
+    return is_half(x) or not x.ndim
 
 
-_bind_softmax("softmax", lambda g, y, axis: y * (g - (g * y).sum(axis, keepdims=True)))
-_bind_softmax("log_softmax", lambda g, y, axis: g - jnp.exp(y) * g.sum(axis, keepdims=True))
+def _long_and_0d(op: Callable[..., torch.Tensor], x: torch.Tensor) -> list[torch.Tensor]:
+    return [op(v, 0).flatten()[:2] for v in (x[3, 2].expand(60_000), x[3, 0])]
 
-Fix(
-    "trace", "does not widen integers", (torch.float32, torch.float64, *INTEGERS), torch.trace
-).compose()(lambda stock, x: torch.diagonal_copy(x).sum())
+
+_SOFTMAX_FAULT = f"{_IN_16_BITS}; fails on a 0-d tensor"
+softmax = Fix(
+    "softmax", _SOFTMAX_FAULT, dtypes=FLOATS, example=lambda x: _long_and_0d(torch.softmax, x)
+)
+
+
+@softmax.lower(aten._softmax.default, when=_is_half_or_0d)
+def _softmax(self: Array, dim: int, _half_to_float: bool) -> Array:
+    return xla_ops.softmax(self, dim)
+
+
+@softmax.lower(aten._softmax_backward_data.default, when=_is_half_or_0d)
+@widened
+def _softmax_backward(grad_output: Array, output: Array, dim: int, _input_dtype: DType) -> Array:
+    total = (grad_output * output).sum(dim if output.ndim else (), keepdims=True)
+    return output * (grad_output - total)
+
+
+log_softmax = Fix(
+    "log_softmax",
+    _SOFTMAX_FAULT,
+    dtypes=FLOATS,
+    example=lambda x: _long_and_0d(torch.log_softmax, x),
+)
+
+
+@log_softmax.lower(aten._log_softmax.default, when=_is_half_or_0d)
+def _log_softmax(self: Array, dim: int, _half_to_float: bool) -> Array:
+    return xla_ops.log_softmax(self, dim)
+
+
+@log_softmax.lower(aten._log_softmax_backward_data.default, when=_is_half_or_0d)
+@widened
+def _log_softmax_backward(
+    grad_output: Array, output: Array, dim: int, _input_dtype: DType
+) -> Array:
+    total = grad_output.sum(dim if output.ndim else (), keepdims=True)
+    return grad_output - jnp.exp(output) * total
+
+
+trace = Fix(
+    "trace",
+    "does not widen integers",
+    dtypes=(torch.float32, torch.float64, *INTEGERS),
+    example=torch.trace,
+)
+
+
+@trace.compose(aten.trace.default)
+def _trace(self: torch.Tensor) -> torch.Tensor:
+    return torch.diagonal_copy(self).sum()

@@ -1,6 +1,5 @@
 """Resizing images."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -9,32 +8,63 @@ import torch.nn.functional as F
 from jax import Array
 
 import xla_ops
-from torch_bridge._bindings.arguments import Sizes
-from torch_bridge._bindings.gradients import backward_of
-from torch_bridge._edges import with_gradient
-from torch_bridge._registry import FLOATS, Fix
-
-
-def _bind(mode: str, fault: str, resize: Callable[..., Array]) -> None:
-    example = with_gradient(lambda x: F.interpolate(x[None, None], scale_factor=1.7, mode=mode))
-    fix = Fix(f"upsample_{mode}", fault, (*FLOATS, torch.uint8), example)
-    scales = ["scales_h", "scales_w"]
-    fix.lower(f"upsample_{mode}2d", static=scales)(resize)
-
-    @fix.lower(f"upsample_{mode}2d_backward", static=scales)
-    def backward(grad: Array, size: Sizes, input_shape: Sizes, *options: Any) -> Array:
-        return backward_of(resize)(grad, jnp.zeros(input_shape, grad.dtype), size, *options)
-
-
-_bind(
-    "nearest",
-    "picks other pixels; its gradient runs on the host",
-    lambda x, size, *scales: xla_ops.resize_nearest(x, size, scales=scales),
+from torch_bridge._bindings.arguments import (
+    Sizes,
+    aten,
 )
-_bind(
-    "bilinear",
-    "one NaN spoils the whole image; uint8 is rounded otherwise; its gradient runs on the host",
-    lambda x, size, corners, *scales: xla_ops.resize_linear(
-        x, size, align_corners=corners, scales=scales
+from torch_bridge._bindings.gradients import backward_of
+from torch_bridge._dispatch.dtypes import FLOATS
+from torch_bridge._dispatch.examples import with_gradient
+from torch_bridge._dispatch.fix import Fix
+
+_SCALES = ["scales_h", "scales_w"]
+_DTYPES = (*FLOATS, torch.uint8)
+Scale = float | None
+
+upsample_nearest = Fix(
+    "upsample_nearest",
+    "picks other pixels",
+    on_host=True,
+    dtypes=_DTYPES,
+    example=with_gradient(lambda x: F.interpolate(x[None, None], scale_factor=1.7)),
+)
+
+
+@upsample_nearest.lower(aten.upsample_nearest2d.default, static=_SCALES)
+def _upsample_nearest2d(self: Array, output_size: Sizes, scales_h: Scale, scales_w: Scale) -> Array:
+    return xla_ops.resize_nearest(self, output_size, scales=(scales_h, scales_w))
+
+
+@upsample_nearest.lower(aten.upsample_nearest2d_backward.default, static=_SCALES)
+def _upsample_nearest2d_backward(
+    grad_output: Array, output_size: Sizes, input_size: Sizes, *scales: Scale
+) -> Array:
+    image = jnp.zeros(input_size, grad_output.dtype)
+    return backward_of(_upsample_nearest2d)(grad_output, image, output_size, *scales)
+
+
+upsample_bilinear = Fix(
+    "upsample_bilinear",
+    "one NaN spoils the whole image; uint8 is rounded otherwise",
+    on_host=True,
+    dtypes=_DTYPES,
+    example=with_gradient(
+        lambda x: F.interpolate(x[None, None], scale_factor=1.7, mode="bilinear")
     ),
 )
+
+
+@upsample_bilinear.lower(aten.upsample_bilinear2d.default, static=_SCALES)
+def _upsample_bilinear2d(
+    self: Array, output_size: Sizes, align_corners: bool, scales_h: Scale, scales_w: Scale
+) -> Array:
+    scales = scales_h, scales_w
+    return xla_ops.resize_linear(self, output_size, align_corners=align_corners, scales=scales)
+
+
+@upsample_bilinear.lower(aten.upsample_bilinear2d_backward.default, static=_SCALES)
+def _upsample_bilinear2d_backward(
+    grad_output: Array, output_size: Sizes, input_size: Sizes, *options: Any
+) -> Array:
+    image = jnp.zeros(input_size, grad_output.dtype)
+    return backward_of(_upsample_bilinear2d)(grad_output, image, output_size, *options)

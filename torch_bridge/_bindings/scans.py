@@ -1,45 +1,73 @@
 """Running totals and extremes."""
 
 import torch
+from jax import Array
 
 import xla_ops
-from torch_bridge._bindings.arguments import is_real
-from torch_bridge._edges import with_gradient
-from torch_bridge._jax_op import jax_op
-from torch_bridge._kernel import Kernel
-from torch_bridge._registry import FLOATS, REALS, Fix
-from xla_ops._scans import cumprod_backward
+from torch_bridge._bindings.arguments import (
+    DType,
+    aten,
+    is_real,
+)
+from torch_bridge._dispatch.dtypes import FLOATS
+from torch_bridge._dispatch.examples import with_gradient
+from torch_bridge._dispatch.fix import Fix, Kernel
+from torch_bridge._graph.jax_op import jax_op
+from xla_ops.internal import cumprod_backward
 
-Fix(
+cumsum = Fix(
     "cumsum",
     "does not widen integers; adds 16-bit floats in 16 bits",
-    REALS,
-    lambda x: x.cumsum(1),
-).lower()(lambda x, dim, dtype: xla_ops.cumsum(x, dim, dtype=dtype))
+    example=lambda x: x.cumsum(1),
+)
+
+
+@cumsum.lower(aten.cumsum.default)
+def _cumsum(self: Array, dim: int, dtype: DType) -> Array:
+    return xla_ops.cumsum(self, dim, dtype=dtype)
+
 
 cumprod = Fix(
     "cumprod",
-    "runs on the host for integers; its gradient is quadratic and loses NaN",
-    REALS,
-    with_gradient(lambda x: x[::3].cumprod(1)),
+    "its gradient is quadratic and loses NaN",
+    on_host=True,
+    example=with_gradient(lambda x: x[::3].cumprod(1)),
 )
-cumprod.lower()(lambda x, dim, dtype: xla_ops.cumprod(x, dim, dtype=dtype))
-_cumprod_backward = jax_op(cumprod_backward)
+_first_derivative = jax_op(cumprod_backward)
 
 
-@cumprod.around_autograd("cumprod_backward")
-def _first_derivative(
-    general: Kernel, grad: torch.Tensor, x: torch.Tensor, dim: int, output: torch.Tensor
+@cumprod.lower(aten.cumprod.default)
+def _cumprod(self: Array, dim: int, dtype: DType) -> Array:
+    return xla_ops.cumprod(self, dim, dtype=dtype)
+
+
+@cumprod.around_autograd(aten.cumprod_backward.default)
+def _cumprod_backward(
+    stock: Kernel, grad: torch.Tensor, input: torch.Tensor, dim: int, output: torch.Tensor
 ) -> torch.Tensor:
     # As on the CPU, only the slow formula can be differentiated again.
-    return (general if torch.is_grad_enabled() else _cumprod_backward)(grad, x, dim, output)
+    return (stock if torch.is_grad_enabled() else _first_derivative)(grad, input, dim, output)
 
 
-Fix("logcumsumexp", "runs on the host", FLOATS, lambda x: x.logcumsumexp(1)).lower(
-    "_logcumsumexp", when=is_real
-)(xla_ops.logcumsumexp)
+logcumsumexp = Fix("logcumsumexp", on_host=True, dtypes=FLOATS, example=lambda x: x.logcumsumexp(1))
 
-Fix("cummax", "drops NaN; a tie keeps the earlier index", REALS, lambda x: x.cummax(1)).lower()(
-    xla_ops.cummax
-)
-Fix("cummin", "runs on the host", REALS, lambda x: x.cummin(1)).lower()(xla_ops.cummin)
+
+@logcumsumexp.lower(aten._logcumsumexp.default, when=is_real)
+def _logcumsumexp(self: Array, dim: int) -> Array:
+    return xla_ops.logcumsumexp(self, dim)
+
+
+cummax = Fix("cummax", "drops NaN; a tie keeps the earlier index", example=lambda x: x.cummax(1))
+
+
+@cummax.lower(aten.cummax.default)
+def _cummax(self: Array, dim: int) -> tuple[Array, Array]:
+    return xla_ops.cummax(self, axis=dim)
+
+
+cummin = Fix("cummin", on_host=True, example=lambda x: x.cummin(1))
+
+
+@cummin.lower(aten.cummin.default)
+def _cummin(self: Array, dim: int) -> tuple[Array, Array]:
+    return xla_ops.cummin(self, axis=dim)

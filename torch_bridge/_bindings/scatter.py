@@ -1,49 +1,69 @@
 """Reducing into slots."""
 
+from typing import Any
+
 import torch
+from jax import Array
 
 import xla_ops
+from torch_bridge._bindings.arguments import (
+    aten,
+)
 from torch_bridge._bindings.gradients import correct_gradients
-from torch_bridge._edges import NAN, longs, with_gradient
-from torch_bridge._kernel import Kernel
-from torch_bridge._registry import NUMBERS, Fix
+from torch_bridge._dispatch.dtypes import NUMBERS
+from torch_bridge._dispatch.examples import NAN, longs, with_gradient
+from torch_bridge._dispatch.fix import Fix, Kernel
 
-Fix(
+scatter_reduce = Fix(
     "scatter_reduce",
-    "runs on the host for `mean` and without `include_self`; the CPU plugin drops NaN",
-    NUMBERS,
-    lambda x: [
+    "the CPU plugin drops NaN",
+    on_host=True,
+    dtypes=NUMBERS,
+    example=lambda x: [
         x[3].scatter_reduce(0, longs(x, 0, 0, 1, 3), x[0], reduce, include_self=False)
         for reduce in ("amax", "amin", "mean")
     ],
-).lower("scatter_reduce.two")(
-    lambda *args: xla_ops.scatter_reduce(*args[:-1], include_self=args[-1])
 )
+
+
+@scatter_reduce.lower(aten.scatter_reduce.two)
+def _scatter_reduce(
+    self: Array, dim: int, index: Array, src: Array, reduce: Any, include_self: bool
+) -> Array:
+    return xla_ops.scatter_reduce(self, dim, index, src, reduce, include_self=include_self)
+
 
 index_reduce = Fix(
     "index_reduce",
-    "runs on the host; its gradient loses NaN",
-    NUMBERS,
-    with_gradient(lambda x: x[2:].index_reduce(0, longs(x, 1, 1), x[:2], "amax")),
+    "its gradient loses NaN",
+    on_host=True,
+    dtypes=NUMBERS,
+    example=with_gradient(lambda x: x[2:].index_reduce(0, longs(x, 1, 1), x[:2], "amax")),
 )
-index_reduce.lower()(lambda *args: xla_ops.index_reduce(*args[:-1], include_self=args[-1]))
 
 
-@index_reduce.around_autograd()
-def _with_cpu_gradient(
-    kernel: Kernel,
-    x: torch.Tensor,
+@index_reduce.lower(aten.index_reduce.default)
+def _index_reduce(
+    self: Array, dim: int, index: Array, source: Array, reduce: Any, include_self: bool
+) -> Array:
+    return xla_ops.index_reduce(self, dim, index, source, reduce, include_self=include_self)
+
+
+@index_reduce.around_autograd(aten.index_reduce.default)
+def _index_reduce_with_cpu_gradient(
+    stock: Kernel,
+    self: torch.Tensor,
     dim: int,
     index: torch.Tensor,
     source: torch.Tensor,
     reduce: str,
-    include_self: bool = True,
+    include_self: bool,
 ) -> torch.Tensor:
     """Nothing equals a NaN extreme, so its shares are 0 * inf, which XLA simplifies to 0."""
-    result = kernel(x, dim, index, source, reduce, include_self=include_self)
+    result = stock(self, dim, index, source, reduce, include_self)
     if reduce not in ("amax", "amin") or not result.requires_grad:
         return result
-    lost = result.isnan()
+    lost, index = result.isnan(), index.to(result.device)
     own = lost if include_self else lost.index_fill(dim, index.long(), False)
     return correct_gradients(
         result,

@@ -17,6 +17,8 @@ DEFAULT_TOLERANCES: Tolerances = {
     torch.float32: (1e-5, 1e-6),
     torch.float64: (1e-10, 1e-12),
 }
+# For results that are made from values near 1, where a difference that cancels keeps their error.
+AT_UNIT_SCALE: Tolerances = {dtype: (rtol, rtol) for dtype, (rtol, _) in DEFAULT_TOLERANCES.items()}
 _LISTED_ELEMENTS = 5
 
 
@@ -78,7 +80,7 @@ def find_mismatch(
     if torch.equal(cpu, device):
         return None
     rtol, atol = tolerance_of(cpu.dtype, tolerances)
-    expected, actual = _parts(widened(cpu)), _parts(widened(device))
+    expected, actual = _parts(in_wider_dtype(cpu)), _parts(in_wider_dtype(device))
     error = (actual - expected).abs()
     finite = expected.isfinite() & actual.isfinite()
     nan = expected.isnan() != actual.isnan()
@@ -110,7 +112,7 @@ def is_inexact(x: torch.Tensor) -> bool:
     return x.is_floating_point() or x.is_complex()
 
 
-def widened(x: torch.Tensor) -> torch.Tensor:
+def in_wider_dtype(x: torch.Tensor) -> torch.Tensor:
     """`x` in a dtype that can hold the difference of two of its values."""
     if x.is_complex():
         return x.to(torch.complex128)

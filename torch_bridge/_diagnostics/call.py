@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import torch
-from torch._ops import OpOverload
-from torch.utils._pytree import tree_map_only
+
+from torch_bridge._graph.torch_internals import OpOverload, tree_map_only
 
 
 class Call(NamedTuple):

@@ -11,18 +11,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.utils._pytree import keystr, tree_flatten_with_path
 
-from torch_bridge import _runtime
 from torch_bridge._diagnostics.agreement import (
     Mismatch,
     Tolerances,
     checked_tolerances,
     exception_mismatch,
     find_mismatch,
+    in_wider_dtype,
     is_inexact,
     tolerance_of,
-    widened,
 )
 from torch_bridge._diagnostics.progress import Progress
 from torch_bridge._diagnostics.relocation import KeepOnCpu, Relocation
@@ -31,6 +29,8 @@ from torch_bridge._diagnostics.replay import Replay
 from torch_bridge._diagnostics.report import Difference, Fallback, Report
 from torch_bridge._diagnostics.script import reproduction
 from torch_bridge._diagnostics.sites import Site, is_users
+from torch_bridge._graph import runtime
+from torch_bridge._graph.torch_internals import keystr, tree_flatten_with_path
 
 _CPU = torch.device("cpu")
 
@@ -95,7 +95,7 @@ class Comparison:
                 raise TypeError(f"the program runs more than once, so pass a list, not a {kind}")
         device = torch.device(self.device or "xla")
         if device.type == "xla" and device.index is None:
-            device = _runtime.device()
+            device = runtime.device()
         program = _Program(fn_or_module, args, kwargs, self.backward, device)
         with Progress() as progress:
             replay = Replay(device, self.tolerances, progress)
@@ -212,7 +212,7 @@ class _Program:
                 leaves = [(name, x) for name, x in relocation.tensors if x.is_leaf]
                 gradients = {f"gradient of {n}": x.grad for n, x in leaves if x.grad is not None}
                 if device.type == "xla":
-                    _runtime.compute(
+                    runtime.compute(
                         [x for x in (outputs | gradients).values() if x.device == device]
                     )
                 outcome = _Outcome(_on_cpu(outputs), _on_cpu(gradients))
@@ -265,7 +265,7 @@ def _fork_rng(device: torch.device) -> Iterator[None]:
         restore.callback(np.random.set_state, np.random.get_state())
         restore.callback(torch.set_rng_state, torch.get_rng_state())
         if device.type == "xla":
-            restore.enter_context(_runtime.fork_rng())
+            restore.enter_context(runtime.fork_rng())
         elif device.type != "cpu":
             restore.enter_context(torch.random.fork_rng([device], device_type=device.type))
         yield
@@ -275,7 +275,7 @@ def _magnitude(x: torch.Tensor) -> float:
     """The largest value in `x` that is not a mask."""
     if not x.numel() or not is_inexact(x):
         return 0.0
-    sizes = widened(x.to_dense()).abs()
+    sizes = in_wider_dtype(x.to_dense()).abs()
     return float(torch.where(sizes < torch.finfo(x.dtype).max / 2, sizes, 0).max())
 
 

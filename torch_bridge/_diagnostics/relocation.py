@@ -10,7 +10,8 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_map
+
+from torch_bridge._graph.torch_internals import tree_map
 
 # How many functions and plain objects in a row are searched for tensors.
 _REACH = 4

@@ -6,7 +6,7 @@ from torch_bridge import _switch
 from torch_bridge._diagnostics.agreement import Tolerances
 from torch_bridge._diagnostics.call import Call
 from torch_bridge._diagnostics.verdict import judge
-from torch_bridge._registry import all_fixes
+from torch_bridge._switch import all_fixes
 
 
 def fix_that_binds(op: object, key: str | None = None) -> str | None:

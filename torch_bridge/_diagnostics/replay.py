@@ -6,16 +6,15 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-from torch._ops import OpOverload
-from torch.utils._pytree import tree_map
 from torch.utils.weak import WeakIdKeyDictionary
 
-from torch_bridge import _runtime
 from torch_bridge._diagnostics.agreement import Mismatch, Tolerances, exception_mismatch
 from torch_bridge._diagnostics.call import Call
 from torch_bridge._diagnostics.progress import Progress
 from torch_bridge._diagnostics.tracer import Tracer
 from torch_bridge._diagnostics.verdict import judge, note_indices
+from torch_bridge._graph import runtime
+from torch_bridge._graph.torch_internals import OpOverload, has_kernel, tree_map
 
 _UNDEFINED_RESULT = frozenset(
     [
@@ -107,9 +106,9 @@ class Replay(Tracer):
             self.findings.append(Finding(site, mismatch, example))
 
     def _count_fallbacks(self, run: Callable[[], Any], key: tuple[int, OpOverload]) -> Any:
-        before = _runtime.fallback_count()
+        before = runtime.fallback_count()
         result = run()
-        if _runtime.fallback_count() > before:
+        if runtime.fallback_count() > before:
             self.fallbacks[key] += 1
         return result
 
@@ -126,9 +125,7 @@ class Replay(Tracer):
 @functools.cache
 def _runs_on_cpu(op: OpOverload) -> bool:
     is_collective = "c10d" in op.namespace  # on one process alone it would wait for ever
-    return not is_collective and torch._C._dispatch_has_computed_kernel_for_dispatch_key(
-        op.name(), "CPU"
-    )
+    return not is_collective and has_kernel(op.name(), "CPU")
 
 
 def _inside_autocast() -> bool:

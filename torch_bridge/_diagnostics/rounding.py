@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from torch_bridge._diagnostics.agreement import Tolerances, is_inexact, tolerance_of, widened
+from torch_bridge._diagnostics.agreement import Tolerances, in_wider_dtype, is_inexact, tolerance_of
 from torch_bridge._diagnostics.call import Call
 
 _SUMS_OF_PRODUCTS = frozenset(
@@ -42,7 +42,7 @@ def allowances(
         return
     rtol = tolerance_of(expected.dtype, tolerances)[0]
     if expected.is_complex():  # either part is rounded on the scale of the whole number
-        yield rtol * widened(expected).abs().nan_to_num(0.0, 0.0)
+        yield rtol * in_wider_dtype(expected).abs().nan_to_num(0.0, 0.0)
     if name in _SUMS_OF_PRODUCTS:
         # 16-bit products are summed in float32, which adds next to nothing to their own error.
         yield rtol * _norm_of_terms(call, index, 2 if expected.itemsize <= 2 else 1)
@@ -67,13 +67,13 @@ def narrow_sum_allowances(
     if expected.dtype == torch.float16 and call.op._opname.rstrip("_") in _SUMS_OF_PRODUCTS:
         ones = call.map_tensors(torch.ones_like)
         additions = _norm_of_terms(ones, index, 1)
-        partial_sum = _norm_of_terms(call, index, 2).maximum(widened(expected).abs())
+        partial_sum = _norm_of_terms(call, index, 2).maximum(in_wider_dtype(expected).abs())
         yield tolerance_of(expected.dtype, tolerances)[0] * additions.sqrt() * partial_sum
 
 
 def _norm_of_terms(call: Call, index: int, power: int) -> torch.Tensor:
     """The `power`-norm of the products that are summed into each element."""
-    sizes = call.map_tensors(lambda x: widened(x).abs() ** power)
+    sizes = call.map_tensors(lambda x: in_wider_dtype(x).abs() ** power)
     scales = {key: abs(v) ** power for key, v in call.kwargs.items() if key in ("alpha", "beta")}
     total = sizes._replace(kwargs=sizes.kwargs | scales).run()[index]
     return total.nan_to_num(0.0) ** (1 / power)
@@ -87,10 +87,10 @@ def _nudged(call: Call, tolerances: Tolerances, seed: int, sign: int) -> list[An
             return x
         direction = torch.randint(2, x.shape, generator=generator, dtype=torch.int8) * 2 - 1
         step = sign * tolerance_of(x.dtype, tolerances)[0]
-        return (widened(x) * (1 + step * direction.double())).to(x.dtype)
+        return (in_wider_dtype(x) * (1 + step * direction.double())).to(x.dtype)
 
     return call.map_tensors(nudge).run()
 
 
 def _distance(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-    return (widened(a) - widened(b)).abs().nan_to_num(0.0, 0.0)
+    return (in_wider_dtype(a) - in_wider_dtype(b)).abs().nan_to_num(0.0, 0.0)

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
+from torch_bridge._graph.torch_internals import current_autograd_node
+
 _NOT_THE_USERS = ("torch.", "torch_xla.", "torch_bridge._", "contextlib.")
 _BACKWARD_ENTRY = torch.autograd.graph._engine_run_backward.__code__
 # It traces its body on tensors that hold no data, which can be neither read nor watched.
@@ -68,7 +70,7 @@ class Locator:
 
     def locate(self, op: object) -> Place:
         """The place of `op`, which is about to run. Autograd has just made its node, if any."""
-        node: Any = torch._C._current_autograd_node()
+        node: Any = current_autograd_node()
         module, source = self._read_stack(stop_at=_BACKWARD_ENTRY if node else None)
         if node is None or module is not None:  # a checkpoint runs modules inside a backward pass
             place = Place(module, source, False, op)

@@ -6,25 +6,28 @@ import dataclasses
 import functools
 import sys
 import threading
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import torch
-from torch._ops import OpOverload
-from torch.utils._python_dispatch import (
-    TorchDispatchMode,
-    _disable_current_modes,
-    _get_current_dispatch_mode_stack,
-)
 
-from torch_bridge import _runtime, _switch
+from torch_bridge import _switch
 from torch_bridge._diagnostics.call import Call, spread
 from torch_bridge._diagnostics.sites import Locator, Place, Site
-from torch_bridge._registry import all_fixes
+from torch_bridge._dispatch.installation import override
+from torch_bridge._dispatch.kernels import kernel_at
+from torch_bridge._graph import runtime
+from torch_bridge._graph.torch_internals import (
+    OpOverload,
+    TorchDispatchMode,
+    backward_keeps_graph,
+    dispatch_modes,
+    is_tracing_without_data,
+    without_dispatch_modes,
+)
+from torch_bridge._switch import all_fixes
 
 _AFTER_IN_PLACE_OP = torch.ops.aten._propagate_xla_data.default
-_FAKE_MODE = torch._C._TorchDispatchModeKey.FAKE
 
 
 class Tracer(TorchDispatchMode, abc.ABC):
@@ -67,7 +70,7 @@ class Tracer(TorchDispatchMode, abc.ABC):
         self, op: OpOverload, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if torch._C._get_dispatch_mode(_FAKE_MODE):  # a compiler is tracing, with no data
+        if is_tracing_without_data():
             return op(*args, **kwargs)
         if op is _AFTER_IN_PLACE_OP:
             self._rename_as_in_place(args[0])
@@ -91,7 +94,7 @@ class Tracer(TorchDispatchMode, abc.ABC):
         place = self._locator.locate(call.op)
         if self._locator.inside_scan:
             return run()
-        with _disable_current_modes():
+        with without_dispatch_modes():
             result = self.observe(call, self._number(call.op, place), run)
         self._locator.claim_nodes(place)
         node = spread([result])[0].grad_fn
@@ -104,9 +107,9 @@ class Tracer(TorchDispatchMode, abc.ABC):
         self, held: list[Call], site: int, gradients: tuple[Any, ...], cotangents: tuple[Any, ...]
     ) -> None:
         # Let go of the arguments when autograd does, or the next sync would have to compute them.
-        call = held[0] if torch._C._autograd._get_current_graph_task_keep_graph() else held.pop()
-        if self in _get_current_dispatch_mode_stack() and cotangents[0] is not None:
-            with _disable_current_modes():
+        call = held[0] if backward_keeps_graph() else held.pop()
+        if self in dispatch_modes() and cotangents[0] is not None:
+            with without_dispatch_modes():
                 self.observe(call._replace(cotangent=cotangents[0]), site, lambda: gradients)
 
     def _number(self, op: OpOverload, place: Place) -> int:
@@ -151,7 +154,7 @@ class _OwnAutograd:
     def intercepted(self) -> Iterator[None]:
         with self._lock:
             if not self._users:
-                self._library = self._install()
+                self._installed = self._install()
             self._users += 1
         try:
             yield
@@ -159,27 +162,23 @@ class _OwnAutograd:
             with self._lock:
                 self._users -= 1
                 if not self._users:
-                    self._library._destroy()
+                    self._installed.close()
 
-    def _install(self) -> torch.library.Library:
-        _runtime.torch_xla()
+    def _install(self) -> contextlib.ExitStack:
+        runtime.torch_xla()
+        key = "AutogradXLA"
         fixes = (all_fixes()[name] for name in _switch.active_fixes())
-        fixed = {b.op for fix in fixes for b in fix.bindings if b.key == "AutogradXLA"}
-        library = torch.library.Library("aten", "IMPL")
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-            for op in set(_runtime.ops_with_own_autograd()) - fixed:
-                stock = torch.library.get_kernel(op, "AutogradXLA").call_boxed
-                kernel = functools.partial(self._kernel, op, stock)
-                library.impl(op, kernel, "AutogradXLA", with_keyset=True, allow_override=True)
-                _switch._retired.append(torch.library.get_kernel(op, "AutogradXLA"))
-        return library
+        fixed = {b.op for fix in fixes for b in fix.bindings if b.key == key}
+        return override(
+            (op, key, functools.partial(self._kernel, op, kernel_at(op, key)))
+            for op in set(runtime.ops_with_own_autograd()) - fixed
+        )
 
     @staticmethod
     def _kernel(
         op: OpOverload, stock: Callable[..., Any], keys: Any, /, *args: Any, **kwargs: Any
     ) -> Any:
-        tracers = [mode for mode in _get_current_dispatch_mode_stack() if isinstance(mode, Tracer)]
+        tracers = [mode for mode in dispatch_modes() if isinstance(mode, Tracer)]
         if not tracers:
             return stock(keys, *args, **kwargs)
         without_modes = keys.remove(torch.DispatchKey.Python)

@@ -16,15 +16,14 @@ from typing import Any
 import jax.numpy as jnp
 import torch
 from jax import Array
-from torch._ops import OpOverload
-from torch.utils._python_dispatch import _disable_current_modes
 
-from torch_bridge import _runtime
 from torch_bridge._diagnostics.call import Call, spread
 from torch_bridge._diagnostics.sites import Site
 from torch_bridge._diagnostics.tracer import Tracer
-from torch_bridge._kernel import spliced
-from torch_bridge._splice import scalar_on_device
+from torch_bridge._graph import runtime
+from torch_bridge._graph.plans import spliced
+from torch_bridge._graph.scalars import scalar_on_device
+from torch_bridge._graph.torch_internals import OpOverload, without_dispatch_modes
 
 _NO_ALARM = -1
 # XLA would fuse the whole chain of checks into one kernel, which takes minutes to compile.
@@ -89,7 +88,7 @@ class Watch:
     @property
     def first(self) -> Site | None:
         """The first op that raised the alarm, or None. Reading it waits for the device."""
-        with _disable_current_modes():
+        with without_dispatch_modes():
             return self._tracer.first()
 
     def __repr__(self) -> str:
@@ -194,11 +193,11 @@ class _Watcher(Tracer):
 
         It would otherwise hold on to the graph of every step.
         """
-        if (syncs := _runtime.sync_count()) != self._syncs:
+        if (syncs := runtime.sync_count()) != self._syncs:
             self._syncs = syncs
             self._reads_since_sync.clear()
         if site in self._reads_since_sync and tensor.device in self._on_device:
-            _runtime.compute([tensor, self._on_device[tensor.device]])
+            runtime.compute([tensor, self._on_device[tensor.device]])
         self._reads_since_sync.add(site)
 
 
@@ -218,7 +217,7 @@ def _recorder() -> Callable[..., torch.Tensor]:
         raised = _raises_alarm(jnp, inputs, overflow, pointwise, arrays)
         return jnp.where(raised & (alarm == _NO_ALARM), site, alarm)
 
-    return spliced(record_alarm, static=(2, 3, 4, 5))
+    return spliced(record_alarm, static=["cut", "inputs", "overflow", "pointwise"])
 
 
 def _raises_alarm(

@@ -8,8 +8,15 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.nested._internal.nested_tensor import NestedTensor
-from torch.utils._pytree import tree_map_only
+
+from torch_bridge._bindings.jagged.internals import NestedTensor, with_torch_function
+from torch_bridge._graph.torch_internals import (
+    dispatch_key,
+    from_functional,
+    is_functional,
+    to_functional,
+    tree_map_only,
+)
 
 
 def unwrapped(arguments: Any) -> Any:
@@ -21,8 +28,8 @@ def unwrapped(arguments: Any) -> Any:
 def functionalized(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call `fn` with functionalization on, which torch turns off for `__torch_dispatch__`."""
     with (
-        torch._C._SetExcludeDispatchKeyGuard(torch.DispatchKey.Functionalize, False),
-        torch._C._EnableTorchFunction(),  # `fn` may itself mix jagged and dense operands
+        dispatch_key(torch.DispatchKey.Functionalize, on=True),
+        with_torch_function(),  # `fn` may itself mix jagged and dense operands
     ):
         args, kwargs = tree_map_only(torch.Tensor, _wrapped, (args, kwargs))
         return fn(*args, **kwargs)
@@ -32,7 +39,7 @@ class _Unwrap(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, tensor: torch.Tensor) -> torch.Tensor:
         # The clone leaves `tensor` its own contents, and costs nothing in a lazy graph.
-        return torch._from_functional_tensor(tensor.clone())
+        return from_functional(tensor.clone())
 
     @staticmethod
     def backward(ctx: Any, grad: torch.Tensor) -> torch.Tensor:
@@ -41,10 +48,10 @@ class _Unwrap(torch.autograd.Function):
 
 def _is_wrapped(argument: Any) -> bool:
     dense = isinstance(argument, torch.Tensor) and not isinstance(argument, NestedTensor)
-    return dense and torch._is_functional_tensor(argument)
+    return dense and is_functional(argument)
 
 
 def _wrapped(tensor: torch.Tensor) -> torch.Tensor:
     if isinstance(tensor, NestedTensor) or tensor.device.type != "xla" or _is_wrapped(tensor):
         return tensor
-    return torch._to_functional_tensor(tensor)
+    return to_functional(tensor)

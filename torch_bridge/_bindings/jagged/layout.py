@@ -3,13 +3,16 @@
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
-from torch.nested._internal import nested_tensor
-from torch.nested._internal.nested_tensor import NestedTensor
-from torch.nested._internal.ops import JAGGED_OPS_TABLE
 
-from torch_bridge._registry import INTEGERS
-from xla_ops._jagged.checks import check_lengths, check_offsets, check_shapes
+from torch_bridge._bindings.jagged.internals import (
+    JAGGED_OPS_TABLE,
+    NestedTensor,
+    share_ragged_size,
+    without_subclass_functions,
+)
+from torch_bridge._dispatch.dtypes import INTEGERS
+from torch_bridge._graph.torch_internals import OpOverload
+from xla_ops.internal import check_lengths, check_offsets, check_shapes
 
 
 def view(*args: Any, **kwargs: Any) -> NestedTensor:
@@ -18,7 +21,7 @@ def view(*args: Any, **kwargs: Any) -> NestedTensor:
     if torch.is_inference_mode_enabled():
         # torch refuses to record an inference tensor as a view of values made outside that mode.
         return view_from_jagged(op, *args, **kwargs)
-    with torch._C.DisableTorchFunctionSubclass():
+    with without_subclass_functions():
         return op(*args, **kwargs)
 
 
@@ -74,5 +77,5 @@ def _beside(values: torch.Tensor, vector: torch.Tensor) -> torch.Tensor:
     if vector.device == values.device:
         return vector
     moved = vector.to(values.device)
-    nested_tensor._tensor_symint_registry[moved] = nested_tensor.get_tensor_symint(vector)
+    share_ragged_size(moved, vector)
     return moved

@@ -9,16 +9,13 @@ from typing import Any
 import jax.numpy as jnp
 import torch
 from jax import Array
-from torch._ops import OpOverload
-from torch._prims_common import canonicalize_dims
-from torch.nested._internal.nested_tensor import NestedTensor, _nt_view_dummy
-from torch.utils._pytree import tree_map
 
 import xla_ops
+from torch_bridge._bindings.jagged.internals import NestedTensor, view_dummy
 from torch_bridge._bindings.jagged.layout import view
-from torch_bridge._jax_op import jax_op
-from xla_ops._jagged.rows import Rows
-from xla_ops._promotion import widen
+from torch_bridge._graph.jax_op import jax_op
+from torch_bridge._graph.torch_internals import OpOverload, canonicalize_dims, tree_map
+from xla_ops.internal import Rows, widen
 
 aten = torch.ops.aten
 Dims = int | Sequence[int] | None
@@ -179,7 +176,7 @@ def _moved(tensor: torch.Tensor, source: int, destination: int) -> torch.Tensor:
 def _like(x: NestedTensor, values: torch.Tensor, ragged: int | None = None) -> NestedTensor:
     """`values` in the rows of `x`."""
     seqlens = x._min_seqlen_tensor, x._max_seqlen_tensor
-    return view(values, x._offsets, _nt_view_dummy(), x._lengths, ragged or x._ragged_idx, *seqlens)
+    return view(values, x._offsets, view_dummy(), x._lengths, ragged or x._ragged_idx, *seqlens)
 
 
 def _name(op: OpOverload) -> str:

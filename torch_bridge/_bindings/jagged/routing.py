@@ -12,16 +12,12 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._dynamo.exc import unimplemented_v2
-from torch._guards import CompileContext
-from torch._ops import OpOverload
-from torch.nested._internal import ops as torch_jagged
-from torch.nested._internal.nested_tensor import NestedTensor
 
-from torch_bridge._bindings.jagged import layout, ops
+from torch_bridge._bindings.jagged import internals, layout, ops
 from torch_bridge._bindings.jagged.functionalization import functionalized, unwrapped
-from torch_bridge._kernel import Kernel
-from torch_bridge._registry import REALS, Binding, Fix
+from torch_bridge._bindings.jagged.internals import NestedTensor
+from torch_bridge._dispatch.fix import Fix, Kernel
+from torch_bridge._graph.torch_internals import OpOverload
 
 aten = torch.ops.aten
 
@@ -59,8 +55,8 @@ _FUNCTIONS: dict[Any, Kernel] = {
     # The aten op takes its padding as a double, which cannot hold every int64.
     torch.Tensor.to_padded_tensor: _to_padded,
     torch.nested.to_padded_tensor: _to_padded,
-    torch._nested_view_from_jagged: layout.view,
-    torch._nested_from_padded_tensor: functools.partial(
+    internals.nested_view_from_jagged: layout.view,
+    internals.nested_from_padded_tensor: functools.partial(
         ops.from_padded, aten._nested_from_padded_tensor.default
     ),
 }
@@ -74,6 +70,11 @@ def _example(x: torch.Tensor) -> tuple[torch.Tensor, ...]:
     return rows.to_padded_tensor(1), rows.sum(1), *extremes
 
 
+jagged = Fix(
+    "jagged", "cannot build jagged tensors, and pads moved ones on the host", example=_example
+)
+
+
 def _on_xla(argument: Any) -> bool:
     if isinstance(argument, NestedTensor):
         return _on_xla(argument._values)
@@ -84,6 +85,8 @@ def _on_xla(argument: Any) -> bool:
     return isinstance(argument, torch.Tensor) and argument.device.type == "xla"
 
 
+@jagged.replace(internals.TORCH_FUNCTION)
+@torch.compiler.disable
 def _torch_function(stock: Kernel, func: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The first thing that `NestedTensor.__torch_function__` tries."""
     if not _on_xla((*args, *kwargs.values())):
@@ -95,74 +98,31 @@ def _torch_function(stock: Kernel, func: Any, /, *args: Any, **kwargs: Any) -> A
     args, kwargs = unwrapped((args, kwargs))
     with contextlib.suppress(NotImplementedError):
         return stock(func, *args, **kwargs)
-    with torch._C.DisableTorchFunctionSubclass():
+    with internals.without_subclass_functions():
         return func(*args, **kwargs)
 
 
+@jagged.replace(internals.LOOKUP)
+@torch.compiler.disable
 def _torch_dispatch(stock: Kernel, op: OpOverload, /, *args: Any, **kwargs: Any) -> Kernel | None:
     """Look up what `NestedTensor.__torch_dispatch__` runs for `op`."""
     handler = stock(op, *args, **kwargs)
     if handler is None or not _on_xla((*args, *kwargs.values())):
         return handler
-    if CompileContext.try_get() is not None:
-        _break_graph()
+    internals.break_graph_if_compiling()
     if op in _HANDLERS:
         handler = functools.partial(_HANDLERS[op], op)
     return functools.partial(functionalized, handler)
 
 
-def _break_graph() -> None:
-    unimplemented_v2(
-        gb_type="Jagged tensor on an XLA device",
-        context="",
-        explanation="The openxla backend cannot take a ragged size as an input.",
-        hints=["Pass values and offsets to the jagged functions in torch_bridge.ops instead."],
-    )
+@jagged.route(*_DIFFERENTIABLE, key="AutogradNestedTensor")
+@jagged.route(aten._nested_view_from_jagged.default, key="Functionalize")
+@torch.compiler.disable
+def _to_handler(op: OpOverload, stock: Kernel, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return _HANDLERS[op](op, *args, **kwargs) if _on_xla(args) else stock(keys, *args, **kwargs)
 
 
-def _bind(op: OpOverload, key: str, on_xla: Kernel) -> Binding:
-    """A kernel that gives XLA tensors to `on_xla`, after the op and torch's own kernel."""
-
-    def make_kernel() -> Kernel:
-        stock = torch.library.get_kernel(op, key).call_boxed
-
-        @torch.compiler.disable
-        def kernel(keys: torch.DispatchKeySet, *args: Any, **kwargs: Any) -> Any:
-            if _on_xla(args):
-                return on_xla(op, stock, keys, *args, **kwargs)
-            return stock(keys, *args, **kwargs)
-
-        return kernel
-
-    return Binding(op, key, functools.cache(make_kernel), with_keyset=True)
-
-
-def _replace(op: OpOverload, stock: Kernel, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return _HANDLERS[op](op, *args, **kwargs)
-
-
-def _skip_functionalization(op: OpOverload, stock: Kernel, keys: Any, /, *args: Any) -> Any:
-    return stock(keys.remove(torch.DispatchKey.Functionalize), *args)
-
-
-def _patch(name: str, hook: Kernel) -> Callable[[], None]:
-    stock = getattr(torch_jagged, name)
-    setattr(torch_jagged, name, functools.partial(torch.compiler.disable(hook), stock))
-    return lambda: setattr(torch_jagged, name, stock)
-
-
-Fix(
-    "jagged",
-    "cannot build jagged tensors, and pads moved ones on the host",
-    REALS,
-    _example,
-    bindings=[
-        *(_bind(op, "AutogradNestedTensor", _replace) for op in _DIFFERENTIABLE),
-        *(_bind(op, "AutogradNestedTensor", _skip_functionalization) for op in _MIXED_IN_BACKWARD),
-        _bind(aten._nested_view_from_jagged.default, "Functionalize", _replace),
-    ],
-    patches=[
-        functools.partial(_patch, "jagged_torch_function", _torch_function),
-        functools.partial(_patch, "lookup_jagged", _torch_dispatch),
-    ],
-)
+@jagged.route(*_MIXED_IN_BACKWARD, key="AutogradNestedTensor")
+@torch.compiler.disable
+def _skip_functionalization(_op: OpOverload, stock: Kernel, keys: Any, /, *args: Any) -> Any:
+    return stock(keys.remove(torch.DispatchKey.Functionalize) if _on_xla(args) else keys, *args)

@@ -7,11 +7,17 @@ import numpy as np
 import torch
 from jax import Array
 
-from torch_bridge._edges import with_gradient
-from torch_bridge._kernel import spliced
-from torch_bridge._registry import FLOATS, Binding, Fix
-from xla_ops._jagged.checks import check_offsets, check_shapes
-from xla_ops._jagged.segments import offsets_of, segment_reduce, segment_reduce_backward
+from torch_bridge._dispatch.dtypes import FLOATS
+from torch_bridge._dispatch.examples import with_gradient
+from torch_bridge._dispatch.fix import Fix
+from torch_bridge._graph.plans import spliced
+from xla_ops.internal import (
+    check_offsets,
+    check_shapes,
+    offsets_of,
+    segment_reduce,
+    segment_reduce_backward,
+)
 
 aten = torch.ops.aten
 _ALIASES = {"amax": "max", "amin": "min"}
@@ -23,16 +29,20 @@ def _example(x: torch.Tensor) -> object:
     return with_gradient(lambda data: torch.segment_reduce(data, "max", lengths=lengths))(x)
 
 
-def _forward(
+fix = Fix("segment_reduce", on_host=True, dtypes=FLOATS, example=_example)
+
+
+# Not `lower`, whose check of the arguments knows nothing of how lengths must add up.
+@fix.intercept(aten.segment_reduce.default)
+def _segment_reduce(
     data: torch.Tensor,
     reduce: str,
-    *,
-    lengths: torch.Tensor | None = None,
-    indices: torch.Tensor | None = None,
-    offsets: torch.Tensor | None = None,
-    axis: int = 0,
-    unsafe: bool = False,
-    initial: float | None = None,
+    lengths: torch.Tensor | None,
+    indices: torch.Tensor | None,
+    offsets: torch.Tensor | None,
+    axis: int,
+    unsafe: bool,
+    initial: float | None,
 ) -> torch.Tensor:
     if data.device.type != "xla":
         raise RuntimeError(
@@ -50,29 +60,29 @@ def _forward(
     return _reduce(data, segments, are_lengths, reduce, _float(initial))
 
 
-def _backward(
+@fix.intercept(aten._segment_reduce_backward.default)
+def _segment_reduce_backward(
     grad: torch.Tensor,
     output: torch.Tensor,
     data: torch.Tensor,
     reduce: str,
-    *,
-    lengths: torch.Tensor | None = None,
-    offsets: torch.Tensor | None = None,
-    axis: int = 0,
-    initial: float | None = None,
+    lengths: torch.Tensor | None,
+    offsets: torch.Tensor | None,
+    axis: int,
+    initial: float | None,
 ) -> torch.Tensor:
     segments, are_lengths = _chosen(lengths, offsets)
     segments, reduce = segments.to(data.device), _ALIASES.get(reduce, reduce)
     return _gradient(grad, output, data, segments, are_lengths, reduce, _float(initial))
 
 
-@functools.partial(spliced, static=[2])
+@functools.partial(spliced, static=["are_lengths"])
 def _reduce(data: Array, segments: Array, are_lengths: bool, *options: Any) -> Array:
     offsets = offsets_of(segments) if are_lengths else segments
     return segment_reduce(data, offsets, *options)
 
 
-@functools.partial(spliced, static=[4])
+@functools.partial(spliced, static=["are_lengths"])
 def _gradient(
     grad: Array, output: Array, data: Array, segments: Array, are_lengths: bool, *options: Any
 ) -> Array:
@@ -135,16 +145,3 @@ def _spec(tensor: torch.Tensor | None) -> _Spec:
 
 def _float(number: float | None) -> float | None:
     return None if number is None else float(number)
-
-
-Fix(
-    "segment_reduce",
-    "runs on the host",
-    FLOATS,
-    _example,
-    # Not `Fix.lower`, whose check of the arguments knows nothing of how lengths must add up.
-    bindings=[
-        Binding(aten.segment_reduce.default, "XLA", lambda: _forward),
-        Binding(aten._segment_reduce_backward.default, "XLA", lambda: _backward),
-    ],
-)

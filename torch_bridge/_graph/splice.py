@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -10,9 +10,7 @@ import numpy as np
 import torch
 
 import stablehlo
-from torch_bridge import _dtypes, _runtime
-
-Number = bool | int | float | complex
+from torch_bridge._graph import dtypes, runtime
 
 
 class Operand(NamedTuple):
@@ -27,12 +25,36 @@ class Operand(NamedTuple):
 
     @classmethod
     def of_tensor(cls, tensor: torch.Tensor) -> "Operand":
-        stored = _dtypes.from_xla(_runtime.element_type_reader()(tensor))
+        stored = dtypes.from_xla(runtime.element_type_reader()(tensor))
         return cls(tuple(tensor.shape), tensor.dtype, stored)
 
     @classmethod
     def of_scalar(cls, dtype: torch.dtype, *, weak: bool) -> "Operand":
         return cls((), dtype, stored_as(dtype), weak and dtype != torch.bool)
+
+
+@dataclasses.dataclass(frozen=True)
+class Bound:
+    """`fn` as a function of its arrays alone. Equal ones share a cached module."""
+
+    fn: Callable[..., Any]
+    # Where the arrays go among the arguments.
+    slots: tuple[int, ...]
+    constants: tuple[Any, ...]
+    # Tells 1 from True and 0.0 from -0.0, and holds the default dtype, which `fn` may read.
+    fingerprint: str
+
+    @classmethod
+    def of(cls, fn: Callable[..., Any], values: Sequence[Any], slots: Sequence[int]) -> "Bound":
+        taken = set(slots)
+        constants = tuple(None if i in taken else _constant(v) for i, v in enumerate(values))
+        return cls(fn, tuple(slots), constants, repr((constants, torch.get_default_dtype())))
+
+    def __call__(self, *arrays: jax.Array) -> Any:
+        values = list(self.constants)
+        for slot, array in zip(self.slots, arrays, strict=True):
+            values[slot] = array
+        return self.fn(*values)
 
 
 class Splice:
@@ -44,19 +66,19 @@ class Splice:
         self.tree: Any = jax.tree.structure(module.outputs)
         if not results:
             raise TypeError(f"{name} returned no array")
-        dtypes = tuple(_dtypes.to_torch(result.dtype) for result in results)
-        if any(map(is_beyond_device, (*dtypes, *(operand.dtype for operand in operands)))):
+        labels = tuple(dtypes.to_torch(result.dtype) for result in results)
+        if any(map(is_beyond_device, (*labels, *(operand.dtype for operand in operands)))):
             raise TypeError(f"{name} cannot run in complex128 on a TPU; use complex64")
-        stored = tuple(map(stored_as, dtypes))
+        stored = tuple(map(stored_as, labels))
         specs = [jax.ShapeDtypeStruct(o.shape, o.stored, weak_type=o.weak) for o in operands]
         as_declared = tuple(specs) == module.inputs and stored == tuple(r.dtype for r in results)
         if not as_declared:
-            module = stablehlo.lower(_Stored(fn, stored), *specs, platform=_runtime.platform())
-        call = _runtime.load(name, module.hlo)
+            module = stablehlo.lower(_Stored(fn, stored), *specs, platform=runtime.platform())
+        call = runtime.load(name, module.hlo)
 
         # torch_xla derives a result's dtype from what it holds, and reads unsigned as signed.
         def call_and_relabel(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
-            return [result.to(dtype) for result, dtype in zip(call(tensors), dtypes, strict=True)]
+            return [result.to(dtype) for result, dtype in zip(call(tensors), labels, strict=True)]
 
         downcasting = stored_as(torch.float32) != np.float32
         unsigned = any(dtype.kind == "u" and dtype.itemsize > 1 for dtype in stored)
@@ -65,7 +87,7 @@ class Splice:
 
 def is_beyond_device(dtype: torch.dtype) -> bool:
     """The TPU compiler rejects complex128 or, in later releases, aborts on it."""
-    return dtype == torch.complex128 and _runtime.platform() == "tpu"
+    return dtype == torch.complex128 and runtime.platform() == "tpu"
 
 
 def is_on_xla(value: Any) -> bool:
@@ -75,38 +97,23 @@ def is_on_xla(value: Any) -> bool:
 def as_torch_sees_it(fn: Callable[..., Any], operands: Sequence[Operand]) -> stablehlo.Module:
     """`fn` lowered for the operands' torch dtypes, which decide the dtypes of its results."""
     specs = (
-        jax.ShapeDtypeStruct(o.shape, _dtypes.from_torch(o.dtype), weak_type=o.weak)
+        jax.ShapeDtypeStruct(o.shape, dtypes.from_torch(o.dtype), weak_type=o.weak)
         for o in operands
     )
-    return stablehlo.lower(fn, *specs, platform=_runtime.platform())
-
-
-def scalar_on_device(
-    value: Number, dtype: torch.dtype, device: torch.device, slot: Hashable
-) -> torch.Tensor:
-    """`value` as an operand, so that the next value reuses the compiled graph.
-
-    Each `slot` has its own buffers: torch_xla merges parameters that share one, so two arguments
-    that happened to be equal would make another graph.
-    """
-    # The repr tells -0.0 from 0.0, and lets one NaN find another.
-    kind: Any = type(value)
-    return _upload_scalar(repr(value), kind, dtype, device, slot)
-
-
-@functools.lru_cache(maxsize=4096)
-def _upload_scalar(
-    text: str, kind: type, dtype: torch.dtype, device: torch.device, slot: Hashable
-) -> torch.Tensor:
-    value = text == "True" if kind is bool else kind(text)
-    return _runtime.upload(torch.from_numpy(np.array(value)).to(dtype), device)
+    return stablehlo.lower(fn, *specs, platform=runtime.platform())
 
 
 @functools.cache
 def stored_as(dtype: torch.dtype) -> np.dtype:
     """What the device holds for a new tensor of `dtype`."""
-    tensor = _runtime.upload(torch.empty((), dtype=dtype, device="cpu"), _runtime.device())
+    tensor = runtime.upload(torch.empty((), dtype=dtype, device="cpu"), runtime.device())
     return Operand.of_tensor(tensor).stored
+
+
+def _constant(value: Any) -> Any:
+    if isinstance(value, torch.dtype):
+        return dtypes.from_torch(value)
+    return tuple(value) if isinstance(value, list) else value
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,13 +2,15 @@
 
 import contextlib
 import functools
+import itertools
 import os
 from collections.abc import Callable, Iterator
 from types import ModuleType
 
 import torch
 
-from torch_bridge._requirements import require_supported_releases
+from torch_bridge._graph.requirements import require_supported_releases
+from torch_bridge._graph.torch_internals import OpOverload
 
 _NAN_FLAG = "--xla_cpu_enable_fast_min_max"
 
@@ -57,7 +59,7 @@ def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     return torch_xla()._XLAC._xla_tensors_from_aten([tensor], [str(device)])[0]
 
 
-def ops_with_own_autograd() -> list[torch._ops.OpOverload]:
+def ops_with_own_autograd() -> list[OpOverload]:
     """The ops that torch_xla computes at AutogradXLA, above the reach of a dispatch mode."""
     names = ("einsum", "max_pool2d", "max_pool3d", "native_group_norm", "native_layer_norm")
     return [getattr(torch.ops.aten, name).default for name in names]
@@ -75,9 +77,43 @@ def sync_count() -> int:
     return torch_xla()._XLAC._xla_counter_value("MarkStep") or 0
 
 
-def compute(tensors: list[torch.Tensor]) -> None:
+def compute(tensors: list[torch.Tensor], *, wait: bool = False) -> None:
     """Start one execution for these tensors alone. Unlike `sync`, it donates no buffer."""
-    torch_xla()._XLAC._xla_sync_multi(tensors, devices=[], wait=False, sync_xla_data=False)
+    torch_xla()._XLAC._xla_sync_multi(tensors, devices=[], wait=wait, sync_xla_data=False)
+
+
+def is_started() -> bool:
+    return torch_xla()._XLAC._xla_runtime_is_initialized()
+
+
+def pending(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    """Those of the XLA `tensors` that are still to be computed."""
+    flags = torch_xla()._XLAC._check_tensor_need_materialization(tensors)
+    return list(itertools.compress(tensors, flags))
+
+
+def graph_text(tensors: list[torch.Tensor]) -> str:
+    """The lazy graph of `tensors`, a node to a line."""
+    return torch_xla()._XLAC._get_xla_tensors_text(tensors)
+
+
+def stablehlo_text(tensors: list[torch.Tensor]) -> str:
+    return torch_xla().core.xla_model.get_stablehlo(tensors)
+
+
+def mark_dynamic(tensor: torch.Tensor, dim: int) -> None:
+    torch_xla()._XLAC._xla_mark_dynamic(tensor, dim)
+
+
+def creation_order(tensor: torch.Tensor) -> int:
+    return torch_xla()._XLAC._xla_get_tensor_id(tensor)
+
+
+@contextlib.contextmanager
+def lazily() -> Iterator[None]:
+    """Leave the block's ops in the graph, even in torch_xla's eager mode."""
+    with torch_xla().experimental.eager_mode_context(False):
+        yield
 
 
 @contextlib.contextmanager

@@ -8,8 +8,8 @@ import jax
 import torch
 
 import stablehlo
-from torch_bridge import _dtypes
-from torch_bridge._jax_op import jax_op
+from torch_bridge._graph import dtypes
+from torch_bridge._graph.jax_op import jax_op
 
 
 def call_stablehlo(module: str | bytes, *tensors: torch.Tensor) -> Any:
@@ -60,6 +60,6 @@ def _check_fit(inputs: Sequence[jax.ShapeDtypeStruct], tensors: Sequence[torch.T
         expected = f"the module takes {wanted[position]} as argument {position}"
         if not isinstance(tensor, torch.Tensor):
             raise TypeError(f"{expected}, but got {type(tensor).__name__}, which is no tensor")
-        dtype = _dtypes.from_torch(tensor.dtype)
+        dtype = dtypes.from_torch(tensor.dtype)
         if (dtype, tensor.shape) != (spec.dtype, spec.shape):
             raise ValueError(f"{expected}, but got {dtype}{list(tensor.shape)}")

@@ -2,8 +2,8 @@
 
 import torch
 
-from torch_bridge._doctor import dtype_name
-from torch_bridge._registry import COMPLEX, FLOATS, INTEGERS, all_fixes
+from torch_bridge._dispatch.dtypes import COMPLEX, FLOATS, INTEGERS, dtype_name
+from torch_bridge._switch import all_fixes
 
 
 def op_table() -> str:
@@ -11,13 +11,16 @@ def op_table() -> str:
         "# Op table\n",
         "`enable(only=..., skip=...)` takes these names. The faults are those of torch_xla 2.9 on",
         "its CPU plugin. `python -m torch_bridge ops` prints this page, and `doctor` checks it.\n",
-        "| Fix | What stock torch_xla gets wrong | Checked for | aten ops |",
+        "| Fix | What stock torch_xla gets wrong | Checked for | What it replaces |",
         "| --- " * 4 + "|",
     ]
     for name, fix in sorted(all_fixes().items()):
-        ops = dict.fromkeys(f"`{b.op.overloadpacket.__name__}`" for b in fix.bindings)
-        fault = fix.fault.replace("|", r"\|")
-        rows.append(f"| `{name}` | {fault} | {_dtypes(fix.dtypes)} | {', '.join(ops)} |")
+        targets = [b.op.overloadpacket.__name__ for b in fix.bindings]
+        ops = dict.fromkeys(f"`{name}`" for name in (*targets, *(p.target for p in fix.patches)))
+        on_host = fix.on_host and ("runs partly on the host" if fix.fault else "runs on the host")
+        fault = "; ".join(filter(None, [fix.fault.replace("|", r"\|"), on_host]))
+        name_cell = f"`{name}` (guard)" if fix.guard else f"`{name}`"
+        rows.append(f"| {name_cell} | {fault} | {_dtypes(fix.dtypes)} | {', '.join(ops)} |")
     return "\n".join(rows)
 
 

@@ -14,10 +14,9 @@ import numpy as np
 import torch
 from jax.typing import ArrayLike
 
-from torch_bridge import _dtypes, _runtime
-from torch_bridge._splice import Operand, Splice, as_torch_sees_it, is_on_xla, scalar_on_device
-
-_SCALAR_DTYPES = {int: torch.int64, float: torch.float64}
+from torch_bridge._graph import dtypes, runtime
+from torch_bridge._graph.scalars import scalar_dtype, scalar_on_device
+from torch_bridge._graph.splice import Bound, Operand, Splice, as_torch_sees_it, is_on_xla
 
 # A compiled graph can hold only plain values, so it names functions and calls by number.
 _numbers = itertools.count()
@@ -59,11 +58,11 @@ class _Function:
     def __init__(self, fn: Callable[..., Any]) -> None:
         self.fn, self.name = fn, getattr(fn, "__name__", "jax_op").strip("<>")
         self.array_like = _array_like_parameters(fn)
-        self.call_for = functools.lru_cache(maxsize=1024)(self._trace)
+        self.call_for = functools.lru_cache(maxsize=2**16)(self._trace)
         self.number = next(_numbers)
         _functions[self.number] = self
 
-    def _trace(self, bound: "_Bound", operands: tuple[Operand, ...]) -> "_Call | None":
+    def _trace(self, bound: Bound, operands: tuple[Operand, ...]) -> "_Call | None":
         try:
             return _Call(self.name, bound, operands)
         except jax.errors.JAXTypeError:
@@ -73,21 +72,16 @@ class _Function:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Bound:
-    """`fn` as a function of a flat list of arrays."""
+class _OfLeaves:
+    """A user's function, as one of the leaves of its arguments."""
 
-    fn: Callable[..., Any] = dataclasses.field(compare=False)
+    fn: Callable[..., Any] = dataclasses.field(compare=False)  # it may have no hash
     number: int
     tree: Any
-    # By the position of the leaf. The repr tells 1 from True and 0.0 from -0.0.
-    constants: tuple[tuple[int, Any, str], ...]
-    slots: tuple[int, ...]
 
-    def __call__(self, *arrays: jax.Array) -> Any:
-        leaves = dict(zip(self.slots, arrays, strict=True))
-        leaves.update((slot, value) for slot, value, _ in self.constants)
-        arguments = self.tree.unflatten([leaves[slot] for slot in sorted(leaves)])
-        return self.fn(*arguments[0], **arguments[1])
+    def __call__(self, *leaves: Any) -> Any:
+        args, kwargs = self.tree.unflatten(leaves)
+        return self.fn(*args, **kwargs)
 
 
 class _Call:
@@ -124,7 +118,7 @@ class _Call:
                 return [jnp.conj(g) for g in vjp([jnp.conj(c) for c in cotangents])]
 
             results = (self.results[i] for i in inexact)
-            cotangents = (Operand(r.shape, _dtypes.to_torch(r.dtype), r.dtype) for r in results)
+            cotangents = (Operand(r.shape, dtypes.to_torch(r.dtype), r.dtype) for r in results)
             operands = (*cotangents, *self.operands)
             self.pullbacks[wanted] = _Call(f"{self.name}_backward", gradients, operands)
         return self.pullbacks[wanted]
@@ -145,12 +139,11 @@ def _apply(number: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     for scalar_slots in (traced, []):
         slots = (*tensor_slots, *scalar_slots)
         scalars = [leaves[i] for i in scalar_slots]
-        constants = tuple((i, v, repr(v)) for i, v in enumerate(leaves) if i not in slots)
         operands = (
             *(_declared(tuple(map(int, t.shape)), t.dtype, weak=False) for t in tensors),
-            *(_declared((), _SCALAR_DTYPES[type(s)], weak=True) for s in scalars),
+            *(_declared((), scalar_dtype(s), weak=True) for s in scalars),
         )
-        bound = _Bound(function.fn, number, tree, constants, slots)
+        bound = Bound.of(_OfLeaves(function.fn, number, tree), leaves, slots)
         if call := function.call_for(bound, operands):
             break
     assert call is not None
@@ -183,16 +176,15 @@ torch.library.define(
 @torch.library.impl("xla_ops::call", "XLA")
 def _run(number: int, tensors: list[torch.Tensor], scalars: list[float]) -> list[torch.Tensor]:
     call = _calls[number]
-    dtypes = [_SCALAR_DTYPES[type(scalar)] for scalar in scalars]
     operands = (
         *map(Operand.of_tensor, tensors),
-        *(Operand.of_scalar(dtype, weak=True) for dtype in dtypes),
+        *(Operand.of_scalar(scalar_dtype(scalar), weak=True) for scalar in scalars),
     )
     if operands not in call.splices:
         call.splices[operands] = Splice(call.name, call.fn, operands)
     uploaded = [
-        scalar_on_device(scalar, dtype, tensors[0].device, (call.name, slot))
-        for slot, (scalar, dtype) in enumerate(zip(scalars, dtypes, strict=True))
+        scalar_on_device(scalar, scalar_dtype(scalar), tensors[0].device, (call.name, slot))
+        for slot, scalar in enumerate(scalars)
     ]
     return call.splices[operands].call([*tensors, *uploaded])
 
@@ -201,16 +193,14 @@ def _run(number: int, tensors: list[torch.Tensor], scalars: list[float]) -> list
 def _shapes(number: int, tensors: list[torch.Tensor], scalars: list[float]) -> list[torch.Tensor]:
     call = _calls[number]
     _calls_in_compiled_graphs.add(call)
-    return [tensors[0].new_empty(r.shape, dtype=_dtypes.to_torch(r.dtype)) for r in call.results]
+    return [tensors[0].new_empty(r.shape, dtype=dtypes.to_torch(r.dtype)) for r in call.results]
 
 
 def _declared(shape: tuple[int, ...], dtype: torch.dtype, *, weak: bool) -> Operand:
-    return Operand(shape, dtype, _dtypes.from_torch(dtype), weak)
+    return Operand(shape, dtype, dtypes.from_torch(dtype), weak)
 
 
 def _normalized(leaf: Any) -> Any:
-    if isinstance(leaf, torch.dtype):
-        return _dtypes.from_torch(leaf)
     if isinstance(leaf, np.ndarray | jax.Array) and leaf.ndim:
         raise TypeError(
             f"got a {type(leaf).__name__} of shape {leaf.shape}; pass arrays as tensors on the XLA "
@@ -221,7 +211,7 @@ def _normalized(leaf: Any) -> Any:
 
 def _on_one_device(name: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     """As in torch's own ops, a 0-d CPU tensor may join tensors on the device."""
-    _runtime.torch_xla()
+    runtime.torch_xla()
     device = next((tensor.device for tensor in tensors if is_on_xla(tensor)), None)
     for tensor in tensors:
         if tensor.device != device and (device is None or tensor.ndim):

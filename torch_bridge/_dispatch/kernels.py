@@ -1,0 +1,111 @@
+"""Turning a binding into a kernel for torch's dispatcher."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from torch_bridge._dispatch import schema
+from torch_bridge._dispatch.fix import Binding, Kernel
+from torch_bridge._dispatch.planning import make_plan
+from torch_bridge._graph import runtime
+from torch_bridge._graph.plans import Plan, remember, signature
+from torch_bridge._graph.torch_internals import OpOverload, never_compile
+
+# Each sees the arguments of every call, and may hand it to torch_xla. Nearly always there is none.
+vetoes: list[Callable[[tuple[Any, ...]], bool]] = []
+
+_XLA = torch.DispatchKeySet(torch.DispatchKey.XLA)
+
+
+@functools.cache
+def kernel_for(binding: Binding, fix: str, strict: bool) -> Callable[..., Any]:
+    """The kernel of `binding`. Call this while the kernel that it replaces is still in place."""
+    if binding.kind == "route":
+        kernel = _routing_kernel(binding)
+    elif binding.key != "XLA":
+        kernel = _upper_kernel(binding)
+    elif binding.kind == "intercept":
+        kernel = _intercepting_kernel(binding)
+    else:
+        kernel = _planning_kernel(binding, fix, strict)
+    # Or torch.compile would trace the kernel whenever its function runs an op eagerly.
+    never_compile(kernel)
+    return kernel
+
+
+def kernel_at(op: OpOverload, key: str) -> Callable[..., Any]:
+    """The kernel that `op` has for `key` now. It takes the dispatch keys first."""
+    return torch.library.get_kernel(op, key).call_boxed
+
+
+def _stock_kernel(op: OpOverload) -> Kernel:
+    return schema.by_position(op, functools.partial(kernel_at(op, "XLA"), _XLA))
+
+
+def _planning_kernel(binding: Binding, fix: str, strict: bool) -> Callable[..., Any]:
+    """Checks the arguments and chooses a plan once for each signature."""
+    stock, complete = _stock_kernel(binding.op), schema.with_defaults(binding.op)
+    traced = schema.traced_parameters(binding.op, binding.static)
+    element_type = runtime.element_type_reader()
+    plans: dict[Any, Plan] = {}
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        values = complete(args, kwargs)
+        if vetoes and any(veto(values) for veto in vetoes):
+            return stock(*values)
+        try:
+            key = signature(values, traced, element_type)
+            plan = plans.get(key)
+        except (TypeError, AttributeError):  # a size that depends on the data is no plain number
+            return stock(*values)
+        try:
+            if plan is None:
+                plan = remember(plans, key, make_plan(binding, stock, values, strict=strict))
+            return plan(*values)
+        except Exception as error:
+            if plan is not stock:
+                _name_the_fix(error, fix)
+            raise
+
+    return kernel
+
+
+def _intercepting_kernel(binding: Binding) -> Callable[..., Any]:
+    complete, function = schema.with_defaults(binding.op), binding.function
+    if schema.takes_stock(function):
+        function = functools.partial(function, _stock_kernel(binding.op))
+    return lambda *args, **kwargs: function(*complete(args, kwargs))
+
+
+def _upper_kernel(binding: Binding) -> Callable[..., Any]:
+    """A kernel above the device's own, such as autograd's."""
+    op, function = binding.op, binding.function
+    complete, takes_stock = schema.with_defaults(op), schema.takes_stock(function)
+    replaced = stock = schema.by_position(op, kernel_at(op, binding.key), leading=1)
+    if binding.kind == "around_autograd":
+        stock = schema.by_position(op, kernel_at(op, "AutogradCPU"), leading=1)
+
+    def kernel(keys: torch.DispatchKeySet, /, *args: Any, **kwargs: Any) -> Any:
+        values = complete(args, kwargs)
+        if vetoes and any(veto(values) for veto in vetoes):
+            return replaced(keys, *values)
+        return (
+            function(functools.partial(stock, keys), *values) if takes_stock else function(*values)
+        )
+
+    return kernel
+
+
+def _routing_kernel(binding: Binding) -> Callable[..., Any]:
+    stock = kernel_at(binding.op, binding.key)
+    return lambda *args, **kwargs: binding.function(binding.op, stock, *args, **kwargs)
+
+
+def _name_the_fix(error: Exception, fix: str) -> None:
+    """Add to the message in place, so that the error keeps its type and its traceback."""
+    origin = "Raised in torch_bridge's fix"
+    if len(error.args) == 1 and isinstance(error.args[0], str) and origin not in error.args[0]:
+        advice = f"`enable(skip=[{fix!r}])` leaves the op to torch_xla"
+        error.args = (f"{error.args[0]}\n{origin} {fix!r}; {advice}.",)

@@ -1,0 +1,80 @@
+"""Choosing what serves a signature: our function, or torch_xla's kernel."""
+
+import functools
+from typing import Any
+
+import torch
+
+from torch_bridge._dispatch import schema
+from torch_bridge._dispatch.cpu_check import check_on_cpu
+from torch_bridge._dispatch.dtypes import FLOATS, REALS
+from torch_bridge._dispatch.fix import Binding, Kernel
+from torch_bridge._graph.plans import Plan, splice_plan
+from torch_bridge._graph.splice import is_beyond_device, is_on_xla
+from torch_bridge._graph.torch_internals import OpOverload
+
+
+def make_plan(binding: Binding, stock: Kernel, values: tuple[Any, ...], *, strict: bool) -> Plan:
+    """Raises the CPU's error for bad shapes and options, and if `strict` for dtypes and devices."""
+    op = binding.op
+    tensors = [value for value in values if isinstance(value, torch.Tensor)]
+    if strict or not all(is_on_xla(tensor) or tensor.is_cpu for tensor in tensors):
+        _check_devices(op, values)
+    is_backward = "backward" in op.__name__  # autograd passes what the forward op accepted
+    refusal = None if is_backward else check_on_cpu(op, values)
+    if refusal and strict:
+        raise refusal
+    if not _needs_fix(binding, values) or any(is_beyond_device(t.dtype) for t in tensors):
+        return stock
+    # Floats of any width and mix, as autocast makes them, have an obvious meaning.
+    if refusal and not (binding.kind == "lower" and _has_only_floats(op, values)):
+        return _or_raise(stock, refusal)
+    if binding.kind == "compose":
+        takes_stock = schema.takes_stock(binding.function)
+        return functools.partial(binding.function, stock) if takes_stock else binding.function
+    traced = schema.traced_parameters(op, binding.static)
+    try:
+        return splice_plan(op.__name__, binding.function, values, traced)
+    except Exception:
+        if refusal:
+            return _or_raise(stock, refusal)
+        dtypes = {tensor.dtype for tensor in tensors}
+        if not dtypes <= {*REALS} or (is_backward and len(dtypes & {*FLOATS}) > 1):
+            return stock  # our function lacks these dtypes
+        raise
+
+
+def _needs_fix(binding: Binding, values: tuple[Any, ...]) -> bool:
+    if binding.when is None:
+        return True
+    return binding.when(*(values[i] for i in schema.arguments_for(binding.op, binding.when)))
+
+
+def _has_only_floats(op: OpOverload, values: tuple[Any, ...]) -> bool:
+    pairs = zip(schema.names_of(op), values, strict=True)
+    data = [v for name, v in pairs if isinstance(v, torch.Tensor) and not schema.is_index(name, v)]
+    return all(tensor.dtype in FLOATS for tensor in data)
+
+
+def _or_raise(stock: Kernel, refusal: Exception) -> Plan:
+    """If torch_xla refuses the dtypes too, the CPU's error says best why."""
+    kind, message = type(refusal), str(refusal)
+
+    def plan(*values: Any) -> Any:
+        try:
+            return stock(*values)
+        except Exception as error:
+            raise kind(message) from error
+
+    return plan
+
+
+def _check_devices(op: OpOverload, values: tuple[Any, ...]) -> None:
+    for name, value in zip(schema.names_of(op), values, strict=True):
+        if isinstance(value, torch.Tensor) and not (
+            is_on_xla(value) or (value.is_cpu and not value.ndim)
+        ):
+            raise RuntimeError(
+                f"{op.overloadpacket} got XLA tensors, but `{name}` is on {value.device}. "
+                "Move it with `.to(torch_xla.device())`."
+            )

@@ -1,0 +1,94 @@
+"""Matching Python functions to the schemas of aten ops."""
+
+import inspect
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import torch
+
+from torch_bridge._graph.torch_internals import OpOverload, parameters_of
+
+_SCALAR_TYPES = {"Tensor", "number", "float", "Optional[number]", "Optional[float]"}
+_INDICES = {"index", "indices", "offsets", "sorter", "target", "condition", "mask"}
+
+
+def names_of(op: OpOverload) -> list[str]:
+    return [parameter.name for parameter in parameters_of(op)]
+
+
+def is_index(name: str, tensor: torch.Tensor) -> bool:
+    """Whether the argument for the parameter `name` chooses elements, and is not computed with."""
+    return name in _INDICES and not (tensor.is_floating_point() or tensor.is_complex())
+
+
+def takes_stock(fn: Callable[..., Any]) -> bool:
+    """Whether the first parameter of `fn` is for the kernel that it replaces."""
+    return next(iter(inspect.signature(fn).parameters), None) == "stock"
+
+
+def check_function(op: OpOverload, fn: Callable[..., Any], *, leading: int = 0) -> None:
+    """Raise unless `fn` takes the parameters of `op`, in order, after `leading` of its own.
+
+    The names must be the schema's, give or take an underscore at either end. Positional-only
+    parameters may have any name, for a function that serves overloads whose names differ.
+    """
+    signature, names = inspect.signature(fn), names_of(op)
+    problem = f"{fn.__name__}{signature} must take the parameters of {op}: {', '.join(names)}"
+    try:
+        signature.bind(*[None] * (leading + len(names)))
+    except TypeError:
+        raise TypeError(problem) from None
+    for parameter, name in zip(list(signature.parameters.values())[leading:], names, strict=False):
+        if parameter.kind is parameter.POSITIONAL_OR_KEYWORD and parameter.name.strip("_") != name:
+            raise TypeError(problem)
+
+
+def check_names(op: OpOverload, names: Collection[str]) -> None:
+    if unknown := set(names) - set(names_of(op)):
+        raise TypeError(f"{op} has no {min(unknown)!r}; it has {', '.join(names_of(op))}")
+
+
+def arguments_for(op: OpOverload, condition: Callable[..., Any]) -> list[int]:
+    """The positions, in the schema of `op`, of the arguments that `condition` asks for.
+
+    It asks by name, or for the first ones with positional-only parameters, or for all with `*`.
+    """
+    names, positions = names_of(op), list[int]()
+    for parameter in inspect.signature(condition).parameters.values():
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            positions += range(len(positions), len(names))
+        elif parameter.kind is parameter.POSITIONAL_ONLY:
+            positions.append(len(positions))
+        else:
+            check_names(op, [parameter.name])
+            positions.append(names.index(parameter.name))
+    return positions
+
+
+def traced_parameters(op: OpOverload, static: Collection[str]) -> list[bool]:
+    """Which parameters can hold a scalar operand. A Python number can stand in for a Tensor."""
+    return [str(p.type) in _SCALAR_TYPES and p.name not in static for p in parameters_of(op)]
+
+
+def with_defaults(op: OpOverload) -> Callable[[tuple[Any, ...], dict[str, Any]], tuple[Any, ...]]:
+    """A function from the dispatcher's arguments, which leave defaults out, to one for each."""
+    parameters = [(p.name, p.default_value) for p in parameters_of(op)]
+    defaults = tuple(default for _, default in parameters)
+
+    def complete(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        if not kwargs:
+            return args + defaults[len(args) :]
+        return (*args, *[kwargs.get(*parameter) for parameter in parameters[len(args) :]])
+
+    return complete
+
+
+def by_position(op: OpOverload, call: Callable[..., Any], leading: int = 0) -> Callable[..., Any]:
+    """`call`, taking the keyword-only parameters of `op` by position too."""
+    keywords: Sequence[str] = [p.name for p in parameters_of(op) if p.kwarg_only]
+    if not keywords:
+        return call
+    split = leading + len(parameters_of(op)) - len(keywords)
+    return lambda *values: call(
+        *values[:split], **dict(zip(keywords, values[split:], strict=False))
+    )

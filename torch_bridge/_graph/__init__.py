@@ -1,0 +1,1 @@
+"""A JAX function in torch_xla's lazy graph."""

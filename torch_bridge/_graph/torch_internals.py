@@ -1,0 +1,94 @@
+"""torch's private API, under names that say what we use it for."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._C._dynamo.eval_frame import _FrameAction, _FrameExecStrategy, set_code_exec_strategy
+from torch._decomp import decomposition_table
+from torch._ops import OpOverload
+from torch._prims_common import (
+    ELEMENTWISE_TYPE_PROMOTION_KIND,
+    canonicalize_dims,
+    elementwise_dtypes,
+)
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import _disable_current_modes as without_dispatch_modes
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack as dispatch_modes
+from torch.utils._pytree import keystr, tree_flatten_with_path, tree_leaves, tree_map, tree_map_only
+
+__all__ = [
+    "OpOverload",
+    "TorchDispatchMode",
+    "canonicalize_dims",
+    "decomposition_table",
+    "dispatch_modes",
+    "keystr",
+    "tree_flatten_with_path",
+    "tree_leaves",
+    "tree_map",
+    "tree_map_only",
+    "without_dispatch_modes",
+]
+
+is_functional = torch._is_functional_tensor
+to_functional = torch._to_functional_tensor
+from_functional = torch._from_functional_tensor
+current_autograd_node = torch._C._current_autograd_node
+backward_keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
+has_kernel = torch._C._dispatch_has_computed_kernel_for_dispatch_key
+
+
+def parameters_of(op: OpOverload) -> list[torch.Argument]:
+    return op._schema.arguments
+
+
+def promoted_dtype(*operands: torch.Tensor | complex, inexact: bool) -> torch.dtype:
+    """The dtype of an elementwise op's result. With `inexact`, integers give the default float."""
+    kinds = ELEMENTWISE_TYPE_PROMOTION_KIND
+    kind = kinds.INT_TO_FLOAT if inexact else kinds.DEFAULT
+    return elementwise_dtypes(*operands, type_promotion_kind=kind)[1]
+
+
+def remove_kernels(library: torch.library.Library) -> None:
+    library._destroy()
+
+
+def never_compile(fn: Callable[..., Any]) -> None:
+    """Keep torch.compile from tracing `fn`, and what it calls, at no cost to each call."""
+    set_code_exec_strategy(fn.__code__, _FrameExecStrategy(_FrameAction.SKIP, _FrameAction.SKIP))
+
+
+def is_tracing_without_data() -> bool:
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+
+
+def dispatch_key(key: torch.DispatchKey, *, on: bool) -> contextlib.AbstractContextManager[Any]:
+    """Let this thread's ops reach `key`, or pass over it, for the span of a block."""
+    return torch._C._SetExcludeDispatchKeyGuard(key, not on)
+
+
+def with_views(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """Let `fn` take views, and write in place, inside an XLA kernel.
+
+    torch_xla leaves both to functionalization, which is off by the time a kernel runs.
+    """
+
+    def wrapped(tensor: torch.Tensor) -> torch.Tensor:
+        return to_functional(tensor) if tensor.device.type == "xla" else tensor
+
+    def unwrapped(tensor: torch.Tensor) -> torch.Tensor:
+        if not is_functional(tensor):
+            return tensor
+        torch._sync(tensor)
+        return from_functional(tensor)
+
+    @functools.wraps(fn)
+    def functionalized(*args: Any, **kwargs: Any) -> Any:
+        args, kwargs = tree_map_only(torch.Tensor, wrapped, (args, kwargs))
+        with dispatch_key(torch.DispatchKey.Functionalize, on=True):
+            return tree_map_only(torch.Tensor, unwrapped, fn(*args, **kwargs))
+
+    return functionalized

@@ -1,0 +1,111 @@
+"""Keeping apart graphs that differ only in how their nodes are wired.
+
+torch_xla finds a compiled program by a hash of the graph's ops and shapes, so `cat([p, q, p])` and
+`cat([p, q, q])` would share one. We compute each graph together with a marker, a node that is named
+after the graph's text and so enters the hash.
+"""
+
+import functools
+import gc
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import torch
+
+import stablehlo
+from torch_bridge._dispatch.fix import Fix, Kernel
+from torch_bridge._graph import runtime
+from torch_bridge._graph.scalars import scalar_on_device
+from torch_bridge._graph.splice import is_on_xla
+from torch_bridge._graph.torch_internals import tree_leaves
+
+aten = torch.ops.aten
+
+
+def _example(x: torch.Tensor) -> list[torch.Tensor]:
+    p, q = x[3].clone().cpu().to(x.device).exp(), x[2].cpu().to(x.device).exp()
+    return [torch.cat([p, q, last]).cpu() for last in (p, q)]
+
+
+wiring = Fix(
+    "wiring",
+    "reads back the result of an earlier graph that has the same ops, wired differently",
+    guard=True,
+    dtypes=(torch.float32,),
+    example=_example,
+)
+
+
+@wiring.intercept(aten._to_copy.default)
+def _to_copy(
+    stock: Kernel,
+    self: torch.Tensor,
+    dtype: torch.dtype | None,
+    layout: torch.layout | None,
+    device: torch.device | None,
+    *options: Any,
+) -> torch.Tensor:
+    if device is not None and device.type != "xla":
+        _compute([self])
+    return stock(self, dtype, layout, device, *options)
+
+
+@wiring.intercept(aten._copy_from.default)
+def _copy_from(
+    stock: Kernel, self: torch.Tensor, dst: torch.Tensor, non_blocking: bool
+) -> torch.Tensor:
+    if not is_on_xla(dst):
+        _compute([self])
+    return stock(self, dst, non_blocking)
+
+
+@wiring.intercept(aten._to_cpu.default)
+@wiring.replace("torch_xla._XLAC._xla_get_cpu_tensors")
+def _to_cpu(stock: Kernel, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """`item()` and every op that runs on the host read their operands here."""
+    return stock([*tensors, *_markers(tensors)])[: len(tensors)]
+
+
+@wiring.replace("torch_xla.core.xla_model._maybe_convert_to_cpu")
+def _before_saving(stock: Kernel, data: Any, convert: bool = True) -> Any:
+    _compute([leaf for leaf in tree_leaves(data) if isinstance(leaf, torch.Tensor)])
+    return stock(data, convert)
+
+
+@wiring.replace("torch_xla._XLAC._xla_step_marker", strict_only=True)
+def _sync(stock: Kernel, *args: Any, **kwargs: Any) -> None:
+    """torch_xla has no list of the tensors that it will compute, so we search Python's heap."""
+    alive = [x for x in gc.get_objects() if issubclass(type(x), torch.Tensor) and _is_plain_xla(x)]
+    alive += [x.grad for x in alive if x.is_leaf and x.grad is not None]
+    markers = _markers(sorted({id(x): x for x in alive}.values(), key=runtime.creation_order))
+    stock(*args, **kwargs)
+    del markers  # they had to be alive to be computed
+
+
+def _is_plain_xla(tensor: torch.Tensor) -> bool:
+    return type(tensor) in (torch.Tensor, torch.nn.Parameter) and is_on_xla(tensor)
+
+
+def _compute(tensors: Sequence[torch.Tensor]) -> None:
+    if markers := _markers(tensors):
+        runtime.compute([*filter(is_on_xla, tensors), *markers], wait=True)
+
+
+def _markers(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """One marker for the graph of `tensors`, or none if they are all computed."""
+    pending = runtime.pending(list(filter(is_on_xla, tensors)))
+    if not pending:
+        return []
+    digest = hashlib.blake2b(runtime.graph_text(pending).encode(), digest_size=16).hexdigest()
+    seed = scalar_on_device(False, torch.bool, pending[0].device, "wiring")
+    with runtime.lazily():
+        return runtime.load(f"wiring_{digest}", _marker_module())([seed])
+
+
+@functools.cache
+def _marker_module() -> bytes:
+    flag = jax.ShapeDtypeStruct((), bool)
+    return stablehlo.lower(jnp.logical_not, flag, platform=runtime.platform()).hlo
