@@ -2,37 +2,74 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+import graphlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
-from jax._src import config, core
+import numpy as np
+from jax._src import config, core, mesh
 from jax._src.interpreters import ad, mlir
 from jax._src.lib import _jax, xla_client
-from jaxlib.mlir import ir
+from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir.dialects import func, stablehlo
 
 from stablehlo._protobuf import without_field
 
 Specs = tuple[jax.ShapeDtypeStruct, ...]
 _MODULE_ID_FIELD = 5
+# The attributes by which an op names a function.
+_CALLS = ("callee", "called_computation", "called_computations", "decomposition")
+# torch_xla 2.9 has the XLA of August 2025, which knows this StableHLO and no later opcode.
+_OLDEST_STABLEHLO = "1.12.0"
+# A newer XLA has opcodes for CHLO's ops, such as sinh, and also finds them in composites.
+_TO_OLD_OPS = f"""builtin.module(
+    func.func(stablehlo-legalize-composite-to-call{{except=chlo.erf}}, chlo-legalize-to-stablehlo),
+    stablehlo-compatibility-expander{{target={_OLDEST_STABLEHLO}}}
+)"""
+# What every trace runs under. Each release of JAX has only some of these settings.
+_SETTINGS = {
+    "allowed_constants_max_bytes": -1,
+    "disable_jit": False,
+    "dynamic_shapes": False,
+    "eager_constant_folding": False,
+    "enable_x64": True,
+    "error_checking_behavior_divide": "ignore",
+    "error_checking_behavior_nan": "ignore",
+    "error_checking_behavior_oob": "ignore",
+}
 
 
 @contextlib.contextmanager
 def isolated_tracing() -> Iterator[None]:
     """Trace with 64-bit types and JAX's standard rules, on this thread only, with no backend."""
-    with (
-        jax.default_device(_unregistered_cpu()),
-        config.enable_x64(True),
-        jax.numpy_dtype_promotion("standard"),
-        jax.numpy_rank_promotion("allow"),
-    ):
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(jax.default_device(_unregistered_cpu()))
+        stack.enter_context(jax.numpy_dtype_promotion("standard"))
+        stack.enter_context(jax.numpy_rank_promotion("allow"))
+        for name, value in _SETTINGS.items():
+            if hasattr(config, name):
+                stack.enter_context(getattr(config, name)(value))
+        # Under `jax.set_mesh` the module would be one for the caller's devices.
+        owner: Any = mesh if hasattr(mesh, "device_context") else config
+        for setting, empty in (
+            (owner.abstract_mesh_context_manager, mesh.empty_abstract_mesh),
+            (owner.device_context, mesh.empty_concrete_mesh),
+        ):
+            stack.callback(setting.set_local, setting.swap_local(empty))
         yield
 
 
+def lowered_text(traced: Any, platform: str) -> str:
+    """The StableHLO of a traced function, with its constants inside it whatever their size."""
+    # As `jax.export` lowers, which also holds back ops that are too new for other compilers.
+    parameters = mlir.LoweringParameters(for_export=True, hoist_constants_as_args=False)
+    return traced.lower(lowering_platforms=(platform,), _private_parameters=parameters).as_text()
+
+
 def serialized_hlo(text: str) -> bytes:
-    """The `HloModuleProto` of a StableHLO module."""
-    computation = _jax.mlir.mlir_module_to_xla_computation(text, use_tuple_args=False)
+    """The `HloModuleProto` of a StableHLO module, in opcodes that torch_xla has."""
+    computation = _jax.mlir.mlir_module_to_xla_computation(_in_old_ops(text), use_tuple_args=False)
     # The id counts this process's modules, so it would make torch_xla's graph hash vary.
     return without_field(computation.as_serialized_hlo_module_proto(), _MODULE_ID_FIELD)
 
@@ -62,11 +99,8 @@ def from_artifact(artifact: bytes) -> str:
 
 def signature(text: str) -> tuple[Specs, Specs]:
     """The arguments and results of `main`. Raises `ValueError` unless the module is well formed."""
-    with mlir.make_ir_context():
-        try:
-            module = ir.Module.parse(text)
-        except ir.MLIRError as error:
-            raise ValueError(str(error)) from None
+    with _parsed(text) as module:
+        _refuse_recursion(module)
         symbols = ir.SymbolTable(module.operation)
         main: Any = symbols["main"] if "main" in symbols else None  # noqa: SIM401
         if main is None or main.operation.name != "func.func" or main.is_external:
@@ -77,6 +111,91 @@ def signature(text: str) -> tuple[Specs, Specs]:
 def inline(text: str, outputs: Specs, arrays: Sequence[jax.Array]) -> list[jax.Array]:
     """Call the module `text` from a function that is being traced."""
     return _inline.bind(*arrays, text=text, outputs=outputs)
+
+
+@contextlib.contextmanager
+def _parsed(text: str) -> Iterator[Any]:
+    with mlir.make_ir_context(), ir.Location.unknown():
+        try:
+            yield ir.Module.parse(text)
+        except ir.MLIRError as error:
+            raise ValueError(str(error)) from None
+
+
+def _operations(root: Any) -> Iterator[Any]:
+    """`root` and every operation inside it."""
+    pending = [root.operation]
+    while pending:
+        yield (op := pending.pop())
+        pending += (inner.operation for region in op.regions for block in region for inner in block)
+
+
+def _refuse_recursion(module: Any) -> None:
+    """XLA follows calls until the stack overflows."""
+    callees = {
+        ir.StringAttr(op.attributes["sym_name"]).value: set(_callees(op))
+        for op in module.body
+        if "sym_name" in op.attributes
+    }
+    try:
+        graphlib.TopologicalSorter(callees).prepare()
+    except graphlib.CycleError as error:
+        cycle = " -> ".join(f"@{name}" for name in reversed(error.args[1]))
+        raise ValueError(f"a function calls itself: {cycle}") from None
+
+
+def _callees(function: Any) -> Iterator[str]:
+    # By name, because the bindings abort on reading some other attributes.
+    for op in _operations(function):
+        for attribute in (op.attributes[name] for name in _CALLS if name in op.attributes):
+            for item in attribute if isinstance(attribute, ir.ArrayAttr) else [attribute]:
+                if isinstance(item, ir.FlatSymbolRefAttr):
+                    yield item.value
+
+
+def _in_old_ops(text: str) -> str:
+    _register_passes()
+    with _parsed(text) as module:
+        if "chlo.erf " in text:
+            _replace(module, lambda op: op.name == "chlo.erf", _erf)
+        if "@AllocateBuffer" in text:
+            _replace(module, _is_allocation, _zeros)
+        passmanager.PassManager.parse(_TO_OLD_OPS).run(module.operation)
+        return str(module)
+
+
+def _replace(module: Any, chosen: Callable[[Any], bool], build: Callable[[Any], Any]) -> None:
+    for op in list(filter(chosen, _operations(module))):
+        with ir.InsertionPoint(op):
+            op.result.replace_all_uses_with(build(op))
+        op.erase()
+
+
+def _erf(op: Any) -> Any:
+    """torch_xla has this opcode, so hide it from the expansion under a name that XLA reads."""
+    attributes = {
+        "call_target_name": ir.StringAttr.get("mhlo.erf"),
+        "mhlo.attributes": ir.DictAttr.get({}),
+        "mhlo.version": ir.IntegerAttr.get(ir.IntegerType.get_signless(64), 1),
+    }
+    types, operands = [op.result.type], list(op.operands)
+    return ir.Operation.create("stablehlo.custom_call", types, operands, attributes).result
+
+
+def _is_allocation(op: Any) -> bool:
+    """JAX's `empty` on a TPU. It is younger than torch_xla's libtpu, which may not know it."""
+    is_call = op.name == "stablehlo.custom_call"
+    return is_call and ir.StringAttr(op.attributes["call_target_name"]).value == "AllocateBuffer"
+
+
+def _zeros(op: Any) -> Any:
+    zero = mlir.ir_constant(np.zeros((), _spec_of(op.result.type).dtype))
+    return stablehlo.broadcast_in_dim(op.result.type, zero, mlir.dense_int_array([]))
+
+
+@functools.cache
+def _register_passes() -> None:
+    stablehlo.register_stablehlo_passes()
 
 
 def _spec_of(kind: Any) -> jax.ShapeDtypeStruct:

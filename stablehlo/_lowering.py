@@ -28,7 +28,7 @@ class Module:
 
     @functools.cached_property
     def hlo(self) -> bytes:
-        """The module as a serialised `HloModuleProto`, which is what torch_xla loads."""
+        """The module as a serialised `HloModuleProto`, in opcodes that torch_xla 2.9 loads."""
         return _jax_internals.serialized_hlo(self.text)
 
     def inline(self, *arrays: jax.Array) -> Any:
@@ -73,6 +73,6 @@ def _lower(
 
     with _jax_internals.isolated_tracing():
         traced = jax.jit(op, keep_unused=True).trace(*inputs)
-        text = traced.lower(lowering_platforms=(platform,)).as_text()
+        text = _jax_internals.lowered_text(traced, platform)
         outputs = jax.tree.map(lambda o: jax.ShapeDtypeStruct(o.shape, o.dtype), traced.out_info)
     return Module(text, inputs, outputs)

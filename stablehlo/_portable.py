@@ -46,6 +46,8 @@ def export(
 def load(module: str | bytes) -> Module:
     """Parse and verify StableHLO text or a portable artifact. `outputs` is a flat tuple.
 
+    Load only artifacts that you trust: MLIR's reader can crash the process on a damaged one.
+
     >>> load(export("isnan", jax.ShapeDtypeStruct((4,), "float16"), portable=True)).outputs
     (ShapeDtypeStruct(shape=(4,), dtype=bool),)
     """
@@ -65,10 +67,10 @@ def load(module: str | bytes) -> Module:
 
 def _text_of(module: str | bytes) -> str:
     if isinstance(module, str):
-        return module
+        return module.removeprefix("\N{BYTE ORDER MARK}")
     if module.startswith(_BYTECODE_MAGIC):
         return _jax_internals.from_artifact(module)
     try:
-        return module.decode()
+        return module.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise ValueError("the bytes are neither a portable artifact nor UTF-8 text") from None

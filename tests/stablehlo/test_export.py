@@ -89,6 +89,43 @@ def test_a_malformed_module_raises_and_prints_nothing(module, message, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+def calling(name, callee):
+    return f"""func.func @{name}(%x: tensor<f32>) -> tensor<f32> {{
+        %y = func.call @{callee}(%x) : (tensor<f32>) -> tensor<f32>
+        return %y : tensor<f32>
+    }}"""
+
+
+@pytest.mark.parametrize(
+    "module",
+    [
+        calling("main", "main"),
+        calling("main", "a") + calling("a", "b") + calling("b", "a"),
+        calling("main", "main").replace(
+            "func.call @main(%x)", 'stablehlo.composite "my.op" %x {decomposition = @main}'
+        ),
+        calling("main", "main")
+        .replace("@main(%x) :", "@target(%x) {called_computations = [@main]} :")
+        .replace("func.call", "stablehlo.custom_call"),
+    ],
+    ids=["directly", "through others", "as a composite", "from a custom call"],
+)
+def test_a_module_that_calls_itself_is_refused(module):
+    with pytest.raises(ValueError, match=r"calls itself: @\w+ -> @"):
+        stablehlo.load(module)
+
+
+def test_two_calls_of_one_function_are_no_cycle():
+    module = calling("main", "a") + calling("b", "a") + identity("tensor<f32>", "a")
+    assert stablehlo.load(module).outputs == (Spec((), "float32"),)
+
+
+def test_a_byte_order_mark_is_passed_over():
+    text = stablehlo.export("relu", X)
+    marked = text.encode("utf-8-sig")
+    assert stablehlo.load(marked) == stablehlo.load(marked.decode()) == stablehlo.load(text)
+
+
 def test_a_path_is_not_a_module(tmp_path):
     with pytest.raises(TypeError, match="read_bytes"):
         stablehlo.load(tmp_path)

@@ -75,6 +75,13 @@ def test_the_callers_settings_do_not_reach_the_module():
     assert not jax.config.jax_enable_x64
 
 
+def test_disable_jit_does_not_reach_the_module():
+    expected = stablehlo.lower(lambda x: xla_ops.kthvalue(x, 2), X.update(dtype="float32"))
+    with jax.disable_jit():
+        module = stablehlo.lower(lambda x: xla_ops.kthvalue(x, 2), X.update(dtype="float32"))
+    assert module == expected
+
+
 def test_bad_arguments():
     with pytest.raises(ValueError, match="unknown platform 'gpu'"):
         stablehlo.lower(xla_ops.relu, X, platform="gpu")
