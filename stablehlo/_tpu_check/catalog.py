@@ -1,15 +1,18 @@
-"""Example arguments for every array function of `xla_ops`, at any size and dtype."""
+"""Example arguments for every array function of `xla_ops`, at any size and dtype.
 
-# ruff: noqa: SIM905  # as lists, the names would take a line each
+A function's signature gives its example. Only one whose arguments have to fit each other, or whose
+defaults would skip its main work, has an entry here.
+"""
 
 import dataclasses
+import inspect
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, get_args, get_origin
 
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import DTypeLike
+from jax.typing import ArrayLike, DTypeLike
 
 from stablehlo._call import Call
 from xla_ops.internal import array_functions
@@ -30,25 +33,12 @@ class Input:
 class Example(Call):
     """A typical call of an op. `example(*example.arrays())` runs it."""
 
-    @property
-    def elementwise(self) -> bool:
-        return self.fn.__name__ in _ELEMENTWISE
-
     def arrays(self, seed: int = 0) -> list[np.ndarray]:
         """Valid values for `inputs`: indices in range, offsets in order, no integer zero."""
         rng = np.random.default_rng(seed)
         return [np.asarray(x.draw(rng, x.shape)).astype(x.dtype) for x in self.inputs]
 
 
-_UNARY = """celu elu gelu hardsigmoid hardswish hardtanh isfinite isinf isnan isneginf isposinf
-    leaky_relu log_sigmoid logit nan_to_num relu selu signbit softshrink tril triu""".split()
-_BINARY = """copysign floor_divide fmax fmin heaviside hypot logaddexp logaddexp2 maximum minimum
-    multiply nextafter power remainder trunc_divide""".split()
-_ELEMENTWISE = {*_UNARY, *_BINARY, "clamp", "lerp", "saturating_cast", "threshold"}
-_ALONG_ROWS = """amax amin argmax argmin count_nonzero cummax cummin cumprod cumsum log_softmax
-    logcumsumexp logsumexp max_with_indices mean median min_with_indices nanmean nanmedian nansum
-    prod softmax sort std sum var vector_norm""".split()
-_JAGGED = "amax amin argmax argmin logsumexp max mean min softmax sum".split()
 _REDUCES = ("sum", "prod", "mean", "amax")
 _TYPICAL_ROW = 16
 
@@ -79,12 +69,6 @@ def examples(shape: tuple[int, int], dtype: DTypeLike) -> dict[str, Example]:
         return Input(shape, element, draw)
 
     x, row, scalar = data(rows, columns), data(columns), data()
-    for name in _UNARY:
-        add(name, x)
-    for name in (*_BINARY, "equal", "smooth_l1_loss"):
-        add(name, x, x)
-    for name in _ALONG_ROWS:
-        add(name, x, axis=1)
     add("clamp", x, scalar, scalar)
     add("threshold", x, scalar, scalar)
     add("lerp", x, x, scalar)
@@ -126,11 +110,39 @@ def examples(shape: tuple[int, int], dtype: DTypeLike) -> dict[str, Example]:
         )
 
     offsets, width = _offsets(count, rows, with_end=True), -(-rows // count)
-    for name in _JAGGED:
-        add(f"jagged_{name}", x, offsets)
     add("jagged_to_padded", x, offsets, scalar, max_length=width)
     add("jagged_from_padded", data(count, width, columns), offsets, total_length=rows)
+
+    by_name = {"axis": 1, "offsets": offsets}
+    by_type = {ArrayLike: x, int: 2, float: 0.5, bool: True, DTypeLike: element}
+    for name in functions.keys() - {key.partition(":")[0] for key in found}:
+        args, kwargs = _from_signature(functions[name], by_name, by_type)
+        add(name, *args, **kwargs)
     return dict(sorted(found.items()))
+
+
+def _from_signature(
+    fn: Callable[..., Any], by_name: Mapping[str, Any], by_type: Mapping[Any, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    """A value for each parameter that is in `by_name` or has no default."""
+    args, kwargs = [], {}
+    for name, parameter in inspect.signature(fn, eval_str=True).parameters.items():
+        kind, required = parameter.annotation, parameter.default is parameter.empty
+        if name in by_name:
+            value = by_name[name]
+        elif not required:
+            continue
+        elif kind in by_type:
+            value = by_type[kind]
+        elif get_origin(kind) is Literal:
+            value = get_args(kind)[0]
+        else:
+            raise TypeError(f"no example for {name!r} of {fn.__name__}; add one to {__name__}")
+        if required and parameter.kind is not parameter.KEYWORD_ONLY:
+            args.append(value)
+        else:
+            kwargs[name] = value
+    return args, kwargs
 
 
 def _values(rng: np.random.Generator, shape: Shape, dtype: np.dtype) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -22,6 +23,10 @@ DTYPES = (
     *("complex64", "complex128"),
 )
 _ROW = "{:<32}{:<5}{:>8}{:>9}  {:<13}{:>7}{:>13}{:>14}  {}"
+_MIXES_ELEMENTS = re.compile(
+    r"hlo\.\w*(reduce(?!_precision)|sort|top_k|gather|scatter|slice|pad|concatenate|reverse"
+    r"|transpose|dot|convolution|fft|cholesky|solve)"
+)
 
 Compiler = Callable[[Module, str], Compiled]
 
@@ -51,12 +56,21 @@ def op_cases(
     def rows() -> Iterator[tuple[str, list[Case]]]:
         for key in keys:
             chosen = {dtype: catalog[key] for dtype, catalog in catalogs.items()}
-            cases = [Case(d, _lowered(e, *e.inputs), e.elementwise) for d, e in chosen.items()]
+            modules = {dtype: _lowered(e, *e.inputs) for dtype, e in chosen.items()}
+            cases = [Case(dtype, m, is_elementwise(m)) for dtype, m in modules.items()]
             yield key, cases
             if gradients and (backward := [*_gradient_cases(chosen, cases)]):
                 yield f"{key} (gradient)", backward
 
     return rows()
+
+
+def is_elementwise(module: Module | Exception) -> bool:
+    """Whether each element of the one result comes from the same place in the inputs."""
+    if isinstance(module, Exception):
+        return False
+    shapes = [result.shape for result in jax.tree.leaves(module.outputs)]
+    return shapes == [module.inputs[0].shape] and not _MIXES_ELEMENTS.search(module.text)
 
 
 class Check:

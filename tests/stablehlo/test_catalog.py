@@ -1,10 +1,14 @@
+from typing import Literal
+
 import jax
 import numpy as np
 import pytest
+from jax.typing import ArrayLike
 
 import stablehlo
 import xla_ops
 from stablehlo._tpu_check.catalog import examples
+from stablehlo._tpu_check.check import is_elementwise
 
 DTYPE_FUNCTIONS = {"finite_max", "finite_min", "has_infinity", "max_identity", "min_identity"}
 
@@ -22,7 +26,29 @@ def test_an_example_lowers_for_tpu_and_says_whether_it_is_elementwise(key):
         (x.shape, x.dtype) for x in module.inputs
     ]
     mixes = any(op in module.text for op in ("reduce", "sort", "gather", "scatter", "slice"))
-    assert example.elementwise == (not mixes)
+    assert is_elementwise(module) == (not mixes)
+
+
+def add_op(monkeypatch, fn):
+    monkeypatch.setattr(xla_ops, fn.__name__, fn, raising=False)
+    monkeypatch.setattr(xla_ops, "__all__", [*xla_ops.__all__, fn.__name__])
+
+
+def test_a_new_op_gets_its_example_from_its_signature(monkeypatch):
+    def new(x: ArrayLike, n: int, y: ArrayLike, eps=None, axis=0, *, mode: Literal["a", "b"]):
+        return x.shape, n, y.dtype, eps, axis, mode
+
+    add_op(monkeypatch, new)
+    example = examples((6, 10), "int8")["new"]
+    assert example(*example.arrays()) == ((6, 10), 2, np.int8, None, 1, "a")
+
+
+def test_a_parameter_with_no_example_is_named(monkeypatch):
+    def new(x: ArrayLike, equation: str): ...
+
+    add_op(monkeypatch, new)
+    with pytest.raises(TypeError, match="no example for 'equation' of new"):
+        examples((6, 10), "int8")
 
 
 def test_the_largest_array_has_about_the_size_asked_for():
