@@ -2,6 +2,7 @@
 
 from typing import Any, Literal, get_args
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -44,10 +45,19 @@ def scatter_reduce(
             "scatter_reduce needs arrays of one rank, and an index no larger than the source; "
             f"got x {x.shape}, index {index.shape} and source {source.shape}"
         )
-    slots = list(jnp.indices(index.shape, index.dtype, sparse=True))
-    slots[axis] = index
     source = lax.slice(source, (0,) * index.ndim, index.shape)
-    return _reduce_into(x, tuple(slots), source, reduce, include_self).reshape(shape)
+    # As batch axes of the scatter, these stay sharded; as coordinates, they would be gathered.
+    shared = [a for a in range(x.ndim) if a != axis and index.shape[a] == x.shape[a]]
+
+    def unbatched(x: Array, index: Array, source: Array) -> Array:
+        slots = list(jnp.indices(index.shape, index.dtype, sparse=True))
+        slots[axis - sum(a < axis for a in shared)] = index
+        return _reduce_into(x, tuple(slots), source, reduce, include_self)
+
+    batched = unbatched
+    for a in shared:
+        batched = jax.vmap(batched, a, a)
+    return batched(x, index, source).reshape(shape)
 
 
 def index_reduce(
