@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,14 +14,14 @@ from jax.typing import ArrayLike
 from xla_ops._arithmetic import trunc_divide
 from xla_ops._derivatives import taken_from
 from xla_ops._dtypes import max_identity
-from xla_ops._extremes import Selection, amax
+from xla_ops._extremes import Selection
 from xla_ops._predicates import isnan
-from xla_ops._promotion import is_exact, widen, widest_int
+from xla_ops._promotion import is_exact, numpy_with, widen, widest_int
 
 Sizes = int | Sequence[int]
 _NO_INDEX = np.int32(2**31 - 1)
-# Up to this many taps, a window's gradient is cheaper as shifted selects than as a scatter.
-_SMALL_WINDOW = 9
+# Up to this many taps along each axis, a window's gradient is shifted selects, not a scatter.
+_MOST_TAPS = 16
 
 
 def max_pool(
@@ -44,8 +43,7 @@ def max_pool(
     x = jnp.asarray(x)
     windows = Windows.over(x, kernel_size, stride, padding, dilation, ceil_mode)
     frozen = lax.stop_gradient(x)
-    places = jnp.arange(math.prod(windows.sizes), dtype=np.int32)
-    places = jnp.broadcast_to(places.reshape(windows.sizes), x.shape)
+    places = _places(x, windows.sizes)
     # The TPU compiler aborts on a `reduce_window` over pairs that hold a 64-bit value.
     reduce = windows.fold if x.dtype.itemsize == 8 else windows.reduce
     # The values have a reduction of their own, so that unused indices cost nothing.
@@ -63,24 +61,18 @@ def adaptive_max_pool(x: ArrayLike, output_size: Sequence[int]) -> Selection:
     x = jnp.asarray(x)
     rank = len(output_size)
     sizes = _pooled_sizes(x, rank)
-    pairs = list(zip(sizes, output_size, strict=True))
-    if all(out and size % out == 0 for size, out in pairs):
-        return max_pool(x, [size // out for size, out in pairs])
-    # Windows differ in length, so a short one repeats its last element.
-    places = np.zeros((1,) * (2 * rank), np.int32)
-    for axis, (size, out) in enumerate(pairs):
-        first, last = np.arange(out) * size // out, ((np.arange(out) + 1) * size - 1) // out
-        taps = np.minimum(
-            first[:, None] + np.arange((last - first).max(initial=0) + 1), last[:, None]
+    if kernel := _even_kernel(sizes, output_size):
+        return max_pool(x, kernel)
+    values, indices = lax.stop_gradient(x), _places(x, sizes)
+    for axis, (size, count) in enumerate(zip(sizes, output_size, strict=True), x.ndim - rank):
+        taps = _adaptive_taps(size, count)
+        values, indices = lax.reduce(
+            tuple(jnp.take(part, taps, axis, mode="clip") for part in (values, indices)),
+            (max_identity(x.dtype), _NO_INDEX),
+            _better,
+            [axis + 1],
         )
-        others = [other for other in range(2 * rank) if other not in (axis, rank + axis)]
-        places = places * size + np.expand_dims(taps, others).astype(np.int32)
-    places = places.reshape(*output_size, math.prod(places.shape[rank:]))
-    gathered = _flatten(lax.stop_gradient(x), rank)[..., places]
-    values = amax(gathered, -1)
-    last_nan = jnp.where(isnan(gathered), places, -1).max(-1)
-    first_peak = jnp.where(gathered == values[..., None], places, _NO_INDEX).min(-1)
-    return _selection(x, rank, values, jnp.where(last_nan >= 0, last_nan, first_peak))
+    return _selection(x, rank, values, indices)
 
 
 def avg_pool(
@@ -179,43 +171,101 @@ class Windows:
             arrays = functools.reduce(combine, shifted)
         return arrays
 
-    def counts(self, include_padding: bool) -> np.ndarray | int:
+    def counts(self, include_padding: bool) -> Array | int:
         """How many elements each window covers."""
-        lengths = []
-        for size, taps, step, pad, _, count in zip(*dataclasses.astuple(self), strict=True):
-            starts, margin = np.arange(count) * step - pad, pad * include_padding
-            lengths.append(np.minimum(starts + taps, size + margin) - np.maximum(starts, -margin))
-        counts = functools.reduce(np.multiply.outer, lengths)
-        return int(counts.max()) if counts.min() == counts.max() else counts
+        counts: Any = 1
+        geometry = zip(*dataclasses.astuple(self), strict=True)
+        for axis, (size, taps, step, pad, _, count) in enumerate(geometry, -len(self.sizes)):
+            margin = pad * include_padding
+            if pad == margin and (count - 1) * step - pad + taps <= size + margin:
+                counts *= taps
+                continue
+            starts = _coordinates(count, axis) * step - pad
+            counts *= jnp.minimum(starts + taps, size + margin) - jnp.maximum(starts, -margin)
+        return counts
 
     def spread(self, grad: Array, indices: Array) -> Array:
-        """`unpool`, for the `indices` of these windows."""
-        if math.prod(self.kernel) > _SMALL_WINDOW:
-            return unpool(grad, indices, self.sizes)
+        """The gradient of `max_pool`, from the `indices` that it gave for these windows.
+
+        It goes one axis at a time, since windows that differ along only one axis and choose the
+        same coordinate there have chosen the same element.
+        """
+        if max(self.kernel) > _MOST_TAPS:
+            return _scatter_add(grad, indices, self.sizes)
         (grad,), dtype = widen(grad)
-        lead = grad.ndim - len(self.sizes)
-        total = jnp.zeros(grad.shape[:lead] + self.sizes, grad.dtype)
-        for tap in itertools.product(*map(range, self.kernel)):
-            place, edges = jnp.zeros((), np.int32), [(0, 0, 0)] * lead
-            for at, size, _, step, pad, gap, count in zip(
-                tap, *dataclasses.astuple(self), strict=True
-            ):
-                first = at * gap - pad
-                place = place[..., None] * size + first + step * jnp.arange(count, dtype=np.int32)
-                edges.append((first, size - first - (count - 1) * step - 1, step - 1))
-            chosen = jnp.where(indices.astype(np.int32) == place, grad, 0)
-            total += lax.pad(chosen, np.zeros((), grad.dtype), edges)
-        return total.astype(dtype)
+        indices = indices.astype(np.int32)
+        for axis in range(-1, -len(self.sizes) - 1, -1):
+            grad, indices = self._spread_along(grad, indices, axis)
+        return grad.astype(dtype)
+
+    def _spread_along(self, grad: Array, indices: Array, axis: int) -> tuple[Array, Array]:
+        """Undo the pooling of `axis`, the last that `indices` count. They come back without it."""
+        size, taps, step, pad, gap, count = (field[axis] for field in dataclasses.astuple(self))
+        before = max(gap * (taps - 1) - pad, 0)
+        # Slices do the cropping: XLA's partitioner aborts on a pad that both dilates and crops.
+        edges = [(0, 0, 0)] * grad.ndim
+        edges[axis] = (before, max(size + pad - (count - 1) * step - 1, 0), step - 1)
+        parts = [
+            lax.pad(part, np.zeros((), part.dtype), edges)
+            for part in (grad, lax.rem(indices, np.int32(size)), lax.div(indices, np.int32(size)))
+        ]
+        total, rest = jnp.zeros((), grad.dtype), jnp.zeros((), np.int32)
+        for start in (before + pad - tap * gap for tap in range(taps)):
+            share, chosen, others = (
+                lax.slice_in_dim(part, start, start + size, axis=axis % grad.ndim) for part in parts
+            )
+            here = chosen == _coordinates(size, axis)
+            total += jnp.where(here, share, 0)
+            rest = jnp.maximum(rest, jnp.where(here, others, 0))
+        return total, rest
 
 
 def unpool(grad: Array, indices: Array, sizes: tuple[int, ...]) -> Array:
-    """Add each element of `grad` to the place that its index names in the pooled axes."""
+    """The gradient of `adaptive_max_pool`, from the `indices` that it gave for axes of `sizes`."""
+    outputs = grad.shape[-len(sizes) :]
+    if kernel := _even_kernel(sizes, outputs):
+        rank = len(sizes)
+        return Windows(sizes, kernel, kernel, (0,) * rank, (1,) * rank, outputs).spread(
+            grad, indices
+        )
+    return _scatter_add(grad, indices, sizes)
+
+
+def _scatter_add(grad: Array, indices: Array, sizes: tuple[int, ...]) -> Array:
     (grad,), dtype = widen(grad)
     add = jnp.vectorize(
         lambda g, i: jnp.zeros(math.prod(sizes), g.dtype).at[i].add(g), signature="(n),(n)->(m)"
     )
     flat = add(_flatten(grad, len(sizes)), _flatten(indices.astype(np.int32), len(sizes)))
     return flat.reshape(flat.shape[:-1] + sizes).astype(dtype)
+
+
+def _even_kernel(sizes: Sequence[int], outputs: Sequence[int]) -> tuple[int, ...] | None:
+    """The size of the adaptive windows, if they tile the axes."""
+    pairs = list(zip(sizes, outputs, strict=True))
+    even = all(count and size % count == 0 for size, count in pairs)
+    return tuple(size // count for size, count in pairs) if even else None
+
+
+def _adaptive_taps(size: int, count: int) -> Array:
+    """A row of coordinates for each window. A short window repeats its last."""
+    if not count:
+        return jnp.zeros((0, 1), np.int32)
+    dtype = np.dtype(np.int32 if size * count < 2**31 else np.int64)
+    starts = numpy_with(dtype).arange(count, dtype=dtype)[:, None] * size
+    first, last = ((ends // count).astype(np.int32) for ends in (starts, starts + size - 1))
+    longest = (size - math.gcd(size, count) - 1) // count + 2
+    return jnp.minimum(first + jnp.arange(longest, dtype=np.int32), last)
+
+
+def _coordinates(length: int, axis: int) -> Array:
+    """The numbers below `length`, to broadcast along the negative `axis`."""
+    return lax.broadcasted_iota(np.int32, (length,) + (1,) * (-axis - 1), 0)
+
+
+def _places(x: Array, sizes: tuple[int, ...]) -> Array:
+    """Each element's index in the flattened pooled axes."""
+    return jnp.broadcast_to(jnp.arange(math.prod(sizes), dtype=np.int32).reshape(sizes), x.shape)
 
 
 def _pooled_sizes(x: Array, rank: int) -> tuple[int, ...]:

@@ -1,5 +1,7 @@
 """Which dtype an op returns, and which it computes in."""
 
+from types import ModuleType
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -71,3 +73,11 @@ def _is_scalar(x: ArrayLike) -> bool:
     if isinstance(x, Array):
         return x.ndim == 0 and jax.typeof(x).weak_type
     return isinstance(x, bool | int | float | complex | np.generic)
+
+
+def numpy_with(dtype: DTypeLike) -> ModuleType:
+    """`jax.numpy`, or NumPy where `dtype` has 64 bits and JAX's 64-bit types are off.
+
+    NumPy's results become constants, which grow with the array.
+    """
+    return jnp if jax.dtypes.canonicalize_dtype(dtype) == np.dtype(dtype) else np

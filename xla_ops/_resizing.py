@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from xla_ops._promotion import widen
+from xla_ops._promotion import numpy_with, widen
 
 Scales = Sequence[float | None] | None
 
@@ -22,11 +22,13 @@ def resize_nearest(x: ArrayLike, size: Sequence[int], *, scales: Scales = None) 
     """
     x = jnp.asarray(x)
     for axis, old, new, scale in _axes(x, size, scales):
-        sources = np.floor(np.arange(new, dtype=np.float32) * np.float32(_step(old, new, scale)))
-        repeats = np.arange(new) * old // new
-        if new in (old, 2 * old) or (new % old == 0 and np.array_equal(sources, repeats)):
-            x = jnp.repeat(x, new // old, axis)
+        step, times = np.float32(_step(old, new, scale)), new // old
+        # Unless float32 rounds the step down, or the product up to the next whole number.
+        repeats = new % old == 0 and 1 <= float(step) * times < 1 + 2**-23 and new < 2**22
+        if repeats or new in (old, 2 * old):
+            x = jnp.repeat(x, times, axis)
         else:
+            sources = jnp.arange(new, dtype=np.int32).astype(np.float32) * step
             x = jnp.take(x, sources.astype(np.int32), axis, mode="clip")
     return x
 
@@ -45,21 +47,24 @@ def resize_linear(
     fixed_point = x.dtype == np.uint8
     (x,), dtype = ([x], x.dtype) if fixed_point else widen(x, inexact=True)
     real = np.float64 if fixed_point else jnp.finfo(x.dtype).dtype.type
+    xp = numpy_with(real)
     for axis, old, new, scale in _axes(x, size, scales):
-        steps = np.arange(new).astype(real)
-        if new == old:
-            sources = steps
-        elif align_corners:
-            sources = steps * real(real(old - 1) / max(new - 1, 1) if new > 1 else 0)
-        else:
-            sources = np.maximum((steps + real(0.5)) * real(_step(old, new, scale)) - real(0.5), 0)
-        left = np.minimum(sources.astype(np.int32), old - 1)
-        right = left if new == old else np.minimum(left + 1, old - 1)
-        share = np.clip(sources - left.astype(real), 0, 1)
+        sources = xp.arange(new, dtype=np.int32).astype(real)
+        # A clamp follows each product, or XLA could fuse it into the subtraction for the weights
+        # and not for the indices, and the two would disagree about the pixel.
+        if new != old and align_corners:
+            step = real(real(old - 1) / (new - 1) if new > 1 else 0)
+            sources = xp.minimum(sources * step, real(old))
+        elif new != old:
+            half = real(0.5)
+            sources = xp.maximum((sources + half) * real(_step(old, new, scale)), half) - half
+        left = xp.minimum(sources.astype(np.int32), old - 1)
+        right = left if new == old else xp.minimum(left + 1, old - 1)
+        share = xp.clip(sources - left.astype(real), 0, 1)
         a, b = (jnp.take(x, index, axis, mode="clip") for index in (left, right))
         shape = (new,) + (1,) * (x.ndim - 1 - axis)
         if fixed_point:
-            x = _blend_bytes(a, b, np.where(left == right, 0, share).reshape(shape))
+            x = _blend_bytes(a, b, xp.where(left == right, 0, share).reshape(shape))
         else:
             x = a * (1 - share).reshape(shape) + b * share.reshape(shape)
     return x.astype(dtype)
@@ -79,10 +84,9 @@ def _step(old: int, new: int, scale: float | None) -> float:
     return 1 / scale if scale else old / new
 
 
-def _blend_bytes(a: Array, b: Array, share: np.ndarray) -> Array:
+def _blend_bytes(a: Array, b: Array, share: Array | np.ndarray) -> Array:
     # The CPU gives its weights as many fractional bits as fit into an int16.
-    heaviest = max(share.max(), 1 - share.min())
-    bits = next(bits for bits in range(22) if int(0.5 + heaviest * 2 ** (bits + 1)) >= 2**15)
-    weight_a, weight_b = ((w * 2**bits + 0.5).astype(np.int32) for w in (1 - share, share))
-    total = a.astype(np.int32) * weight_a + b.astype(np.int32) * weight_b + 2 ** (bits - 1)
+    bits = 15 - (abs(share - 0.5).max() >= 0.5 - 2**-16).astype(np.int32)
+    weight_a, weight_b = ((w * (1 << bits) + 0.5).astype(np.int32) for w in (1 - share, share))
+    total = a.astype(np.int32) * weight_a + b.astype(np.int32) * weight_b + (1 << bits - 1)
     return jnp.minimum(total >> bits, 255).astype(np.uint8)
