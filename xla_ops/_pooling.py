@@ -44,8 +44,10 @@ def max_pool(
     windows = Windows.over(x, kernel_size, stride, padding, dilation, ceil_mode)
     frozen = lax.stop_gradient(x)
     places = _places(x, windows.sizes)
-    # The TPU compiler aborts on a `reduce_window` over pairs that hold a 64-bit value.
-    reduce = windows.fold if x.dtype.itemsize == 8 else windows.reduce
+    # The TPU compiler aborts on a `reduce_window` over pairs that hold a 64-bit value, and the
+    # partitioner gathers the input of one that is dilated.
+    by_slices = x.dtype.itemsize == 8 or max(windows.dilation) > 1
+    reduce = windows.fold if by_slices else windows.reduce
     # The values have a reduction of their own, so that unused indices cost nothing.
     (values,) = reduce((frozen,), (max_identity(x.dtype),), _larger)
     _, indices = reduce((frozen, places), (max_identity(x.dtype), _NO_INDEX), _better)
