@@ -1,0 +1,53 @@
+"""What a check is made of: columns, their cells, and the trials of a cell."""
+
+import dataclasses
+import random
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import torch
+
+from .placement import Place
+
+
+class Trial(NamedTuple):
+    """One computation, to be run on the CPU and on the device.
+
+    Attributes:
+        label: The kind of input. A cell keeps its first fault of each kind.
+        dtype: Sets the tolerance.
+        run: Computes the result, given where to place the tensors.
+        other_places: Further ways to ask the CPU, whose answers are right too.
+        sums: Whether the margin grows with the largest result, as the error of a sum does.
+        suffices: Whether this trial alone makes its cell count as tried.
+    """
+
+    label: str
+    dtype: torch.dtype
+    run: Callable[[Place], Any]
+    other_places: tuple[Place, ...] = ()
+    sums: bool = False
+    suffices: bool = True
+
+
+class Column(NamedTuple):
+    """One way of calling things: the subjects by name, and how to draw the trials of one."""
+
+    subjects: Mapping[str, Any]
+    draw: Callable[[Any, random.Random], Iterator[Trial]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Cell:
+    """One operator, module or model in one column."""
+
+    op: str
+    column: str
+    draw: Callable[[random.Random], Iterator[Trial]]
+
+    def trials(self, seed: int) -> Iterator[Trial]:
+        """The same trials for the same seed, whichever cells ran before."""
+        rng = random.Random(zlib.crc32(f"{seed} {self.op} {self.column}".encode()))
+        torch.manual_seed(rng.getrandbits(31))
+        yield from self.draw(rng)

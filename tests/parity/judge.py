@@ -1,0 +1,62 @@
+"""Run a cell's trials on the CPU and on the device, and give the verdict."""
+
+import contextlib
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from .agreement import difference
+from .cells import Trial
+from .placement import on_host, unmoved
+from .results import Verdict
+
+# Reading a number back, as `item` does, is no fallback.
+READ_BACK = "aten::_local_scalar_dense"
+
+
+def judge(trials: Iterable[Trial], *, show_inputs_of: str | None = None) -> Verdict:
+    """With `show_inputs_of`, print each fault and its inputs under that heading."""
+    # Imported late, because the command's own process forks and must not hold the runtime.
+    import torch_xla
+    from torch_xla.debug import metrics
+
+    device = torch_xla.device()  # a CPU backward before this would break every XLA backward
+    metrics.clear_counters()
+    faults, tried = {}, False
+    for trial in trials:
+        if not (answers := _cpu_answers(trial)):
+            continue
+        tried |= trial.suffices
+        if (fault := _fault(trial, answers, device)) and trial.label not in faults:
+            faults[trial.label] = fault
+            if show_inputs_of:
+                print(f"{show_inputs_of} [{trial.label}] {fault}\n  {trial.run}", flush=True)
+    kinds = {fault.partition(":")[0] for fault in faults.values()}
+    fallbacks = {name for name in metrics.counter_names() if name.startswith("aten::")}
+    status = min(kinds, default="match") if tried else "untried"  # "raises" before "wrong"
+    return Verdict(status, faults, sorted(fallbacks - {READ_BACK}))
+
+
+def _cpu_answers(trial: Trial) -> list[list[Any]]:
+    """Empty if the CPU refuses the input, or if XLA has no type for the result."""
+    try:
+        answers = [on_host(trial.run(unmoved))]
+    except Exception:
+        return []
+    if any(getattr(output, "dtype", None) == torch.complex32 for output in answers[0]):
+        return []
+    for place in trial.other_places:
+        with contextlib.suppress(Exception):
+            answers.append(on_host(trial.run(place)))
+    return answers
+
+
+def _fault(trial: Trial, answers: list[list[Any]], device: torch.device) -> str | None:
+    try:
+        got = on_host(trial.run(lambda tensor: tensor.to(device)))
+        found = difference(got, answers, trial.dtype, trial.sums)
+    except Exception as error:
+        first_line = str(error).strip().partition("\n")[0]
+        return f"raises: {first_line[:160] or repr(error)}"
+    return found and f"wrong: {found}"

@@ -1,0 +1,79 @@
+"""Judge cells in worker processes, with the fixes or on stock torch_xla."""
+
+import functools
+import importlib
+import math
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+
+from .cells import Cell
+from .judge import judge
+from .results import Result, Verdict
+from .workers import Batch, Died, Limits, run_batches
+
+SECONDS_PER_CELL = 240
+CELLS_PER_WORKER = 400  # a process keeps every program that it has compiled
+ENVIRONMENT = {
+    "PJRT_DEVICE": "CPU",
+    "TPU_SKIP_MDS_QUERY": "1",
+    "JAX_PLATFORMS": "cpu",
+    # By default the CPU plugin's max and min drop NaN, which is no fault of a lowering.
+    "XLA_FLAGS": "--xla_cpu_enable_fast_min_max=false",
+}
+
+
+class _Task(NamedTuple):
+    cell: Cell
+    side: str
+    seed: int
+    verbose: bool
+
+    def __call__(self) -> Verdict:
+        heading = f"{self.side} {self.cell.op} {self.cell.column}" if self.verbose else None
+        try:
+            return judge(self.cell.trials(self.seed), show_inputs_of=heading)
+        except Exception as error:  # the cell's samples could not be built
+            return Verdict("untried", {"harness": repr(error)[:160]}, [])
+
+
+def run_cells(
+    checks: Sequence[Sequence[Cell]],
+    sides: Sequence[str],
+    *,
+    seed: int,
+    jobs: int,
+    gibibytes: float,
+    verbose: bool,
+) -> Iterator[Result]:
+    """Yield a result for each cell of each check on each side, as it ends."""
+    batches = [
+        Batch(functools.partial(_set_up, side), [_Task(cell, side, seed, verbose) for cell in part])
+        for side in sides
+        for cells in checks
+        for part in _parts(cells, jobs)
+    ]
+    limits = Limits(SECONDS_PER_CELL, int(gibibytes * 2**30))
+    for task, outcome in run_batches(batches, jobs, limits):
+        if isinstance(outcome, Died):
+            outcome = Verdict("aborts", {"process": f"aborts: exit {outcome.exit_code}"}, [])
+        yield Result(task.cell.op, task.cell.column, task.side, seed, outcome)
+
+
+def _parts(cells: Sequence[Cell], jobs: int) -> list[Sequence[Cell]]:
+    size = min(CELLS_PER_WORKER, math.ceil(len(cells) / jobs))
+    return [cells[start : start + size] for start in range(0, len(cells), size)]
+
+
+def _set_up(side: str) -> None:
+    for name, value in ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+    torch_xla = importlib.import_module("torch_xla")
+    if side == "ours":
+        importlib.import_module("torch_bridge").enable()
+    torch_xla.device()
