@@ -4,15 +4,12 @@ import argparse
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from . import report
-from .cells import Cell
-from .checks import CHECKS, COLUMNS, cells_of
 from .expectations import recorded
-from .results import SIDES, Result, read_results
-from .runner import run_cells
+from .results import CHECKS, SIDES, Result, read_results
 from .workers import SetUpError
 
 
@@ -21,7 +18,7 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("checks", nargs="*", metavar="CHECK", help=f"{', '.join(CHECKS)}; all by default")
     add("--ops", type=re.compile, default=".*", help="a regular expression for whole names")
-    add("--columns", type=lambda text: text.split(","), default=COLUMNS, help="between commas")
+    add("--columns", type=lambda text: text.split(","), help="between commas; all by default")
     add("--cells", type=Path, metavar="FILE", help="only these: lines of operator, tab, column")
     add("--seed", type=int, default=0, help="picks the samples, and where edge values go")
     add("--only", choices=SIDES, help="run one side; both by default")
@@ -32,49 +29,56 @@ def parse_options() -> argparse.Namespace:
     add("--architectures", type=Path, metavar="FILE", help="write the models' results as Markdown")
     add("-v", "--verbose", action="store_true", help="print failing inputs")
     options = parser.parse_args()
-    for kind, given, known in (
-        ("check", options.checks, CHECKS),
-        ("column", options.columns, COLUMNS),
-    ):
-        for name in given:
-            if name not in known:
-                parser.error(f"there is no {kind} {name!r}; there are {', '.join(known)}")
+    for name in options.checks:
+        if name not in CHECKS:
+            parser.error(f"there is no check {name!r}; there are {', '.join(CHECKS)}")
+    for path in filter(None, [options.cells, *(options.saved or [])]):
+        if not path.is_file():
+            parser.error(f"there is no file {path}")
     if options.jobs < 1:
         parser.error("--jobs must be at least 1")
     if options.saved and options.out:
         parser.error("--saved runs nothing, so there is nothing for --out to write")
+    options.checks = list(dict.fromkeys(options.checks or CHECKS))
+    options.sides = [options.only] if options.only else SIDES
     return options
 
 
-def chosen_cells(options: argparse.Namespace) -> dict[str, list[Cell]]:
-    """The cells that the options select, for each check that has any."""
+def selection(options: argparse.Namespace) -> Callable[[str, str], bool]:
+    """Whether the options select an operator in a column."""
     lines = options.cells.read_text().splitlines() if options.cells else []
     listed = {tuple(line.split("\t")[:2]) for line in lines}
-    chosen = {
-        check: [
-            cell
-            for column in CHECKS[check]
-            if column in options.columns
-            for cell in cells_of(column)
-            if options.ops.fullmatch(cell.op)
-            if not options.cells or (cell.op, column) in listed
-        ]
-        for check in options.checks or CHECKS
-    }
-    return {check: cells for check, cells in chosen.items() if cells}
+    return lambda op, column: bool(
+        options.ops.fullmatch(op)
+        and (not options.columns or column in options.columns)
+        and (not options.cells or (op, column) in listed)
+    )
 
 
-def results_of(checks: list[list[Cell]], options: argparse.Namespace) -> Iterator[Result]:
-    sides = [options.only] if options.only else SIDES
-    if options.saved:
-        wanted = {(cell.op, cell.column) for cells in checks for cell in cells}
-        saved = read_results(options.saved)
-        yield from (r for r in saved if r.side in sides and (r.op, r.column) in wanted)
-        return
+def saved_results(options: argparse.Namespace) -> Iterator[Result]:
+    selected = selection(options)
+    for result in read_results(options.saved):
+        wanted = result.check in options.checks and result.side in options.sides
+        if wanted and selected(result.op, result.column):
+            yield result
+
+
+def new_results(options: argparse.Namespace) -> Iterator[Result]:
+    # These import torch, which reading saved results can do without.
+    from .checks import cells_of
+    from .runner import run_cells
+
+    every = [cells_of(check) for check in options.checks]
+    columns = dict.fromkeys(cell.column for cells in every for cell in cells)
+    for name in options.columns or ():
+        if name not in columns:
+            sys.exit(f"these checks have no column {name!r}; they have {', '.join(columns)}")
+    selected = selection(options)
+    checks = [[cell for cell in cells if selected(cell.op, cell.column)] for cells in every]
     with open(options.out or os.devnull, "w") as out:
         for result in run_cells(
-            checks,
-            sides,
+            list(filter(None, checks)),
+            options.sides,
             seed=options.seed,
             jobs=options.jobs,
             gibibytes=options.memory,
@@ -88,16 +92,16 @@ def main() -> int | str:
     options = parse_options()
     expected = recorded()
     results, surprises = [], 0
-    for result in results_of(list(chosen_cells(options).values()), options):
+    for result in saved_results(options) if options.saved else new_results(options):
         results.append(result)
         for surprise in expected.surprises(result):
             surprises += 1
             print(result.op, result.column, surprise, sep="\t", flush=True)
     if not results:
         return "no cell fits these options"
-    print(f"\n{report.figures(results, CHECKS)}", flush=True)
+    print(f"\n{report.figures(results)}", flush=True)
 
-    by_check = {name: [r for r in results if r.column in CHECKS[name]] for name in CHECKS}
+    by_check = {name: [r for r in results if r.check == name] for name in CHECKS}
     for check, found in by_check.items():
         if found and not any(result.verdict.tried for result in found):
             return f"no cell of {check} could be tried. {found[0].verdict.first_fault}"

@@ -1,6 +1,7 @@
 """What a check is made of: columns, their cells, and the trials of a cell."""
 
 import dataclasses
+import functools
 import random
 import zlib
 from collections.abc import Callable, Iterator, Mapping
@@ -25,7 +26,7 @@ class Trial(NamedTuple):
 
     label: str
     dtype: torch.dtype
-    run: Callable[[Place], Any]
+    run: functools.partial
     other_places: tuple[Place, ...] = ()
     sums: bool = False
     suffices: bool = True
@@ -42,12 +43,15 @@ class Column(NamedTuple):
 class Cell:
     """One operator, module or model in one column."""
 
+    check: str
     op: str
     column: str
     draw: Callable[[random.Random], Iterator[Trial]]
 
     def trials(self, seed: int) -> Iterator[Trial]:
         """The same trials for the same seed, whichever cells ran before."""
-        rng = random.Random(zlib.crc32(f"{seed} {self.op} {self.column}".encode()))
+        key = f"{seed} {self.op} {self.column}"
+        random.seed(key)  # OpInfo draws some margins and epsilons from the global generator
+        rng = random.Random(zlib.crc32(key.encode()))
         torch.manual_seed(rng.getrandbits(31))
         yield from self.draw(rng)

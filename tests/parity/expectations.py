@@ -1,7 +1,7 @@
 """The faults and fallbacks that are known, and what a result holds beyond them."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,6 +44,11 @@ class Expectations(NamedTuple):
                 return fault
         return None
 
+    def with_bound(self, bound: Collection[str]) -> "Expectations":
+        """The same, but these ops may leave the device only where a note says why."""
+        kept = {op: note for op, note in self.host_ops.items() if note or op not in bound}
+        return self._replace(host_ops=kept)
+
     def surprises(self, result: Result) -> Iterator[str]:
         """The reasons for which `result` fails the run. Nothing is expected of stock."""
         if result.side != "ours":
@@ -56,7 +61,7 @@ class Expectations(NamedTuple):
         if not failed and known and known.strict:
             yield f"is in {KNOWN_FAULTS.name}, but its status is now {verdict.status}"
         if unlisted := [op for op in verdict.fallbacks if op not in self.host_ops]:
-            yield f"leaves the device for {', '.join(unlisted)}, not in {HOST_OPS.name}"
+            yield f"leaves the device for {', '.join(unlisted)}; see {HOST_OPS.name}"
 
 
 @functools.cache

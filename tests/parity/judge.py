@@ -1,6 +1,7 @@
 """Run a cell's trials on the CPU and on the device, and give the verdict."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
@@ -17,7 +18,7 @@ READ_BACK = "aten::_local_scalar_dense"
 
 def judge(trials: Iterable[Trial], *, show_inputs_of: str | None = None) -> Verdict:
     """With `show_inputs_of`, print each fault and its inputs under that heading."""
-    # Imported late, because the command's own process forks and must not hold the runtime.
+    # Imported late, because torch_xla reads the environment that the runner sets.
     import torch_xla
     from torch_xla.debug import metrics
 
@@ -31,7 +32,7 @@ def judge(trials: Iterable[Trial], *, show_inputs_of: str | None = None) -> Verd
         if (fault := _fault(trial, answers, device)) and trial.label not in faults:
             faults[trial.label] = fault
             if show_inputs_of:
-                print(f"{show_inputs_of} [{trial.label}] {fault}\n  {trial.run}", flush=True)
+                print(f"{show_inputs_of} [{trial.label}] {fault}\n  {_inputs(trial)}", flush=True)
     kinds = {fault.partition(":")[0] for fault in faults.values()}
     fallbacks = {name for name in metrics.counter_names() if name.startswith("aten::")}
     status = min(kinds, default="match") if tried else "untried"  # "raises" before "wrong"
@@ -60,3 +61,8 @@ def _fault(trial: Trial, answers: list[list[Any]], device: torch.device) -> str 
         first_line = str(error).strip().partition("\n")[0]
         return f"raises: {first_line[:160] or repr(error)}"
     return found and f"wrong: {found}"
+
+
+def _inputs(trial: Trial) -> list[Any]:
+    """Without the OpInfo record, whose text runs to pages."""
+    return [argument for argument in trial.run.args if not dataclasses.is_dataclass(argument)]

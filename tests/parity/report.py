@@ -1,8 +1,10 @@
 """The figures of a run, and the page of architectures, as Markdown."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import collections
+import itertools
+from collections.abc import Iterable, Sequence
 
-from .results import SIDES, Result, Verdict
+from .results import CHECKS, SIDES, Result, Verdict
 
 ARCHITECTURES = """\
 # Architectures
@@ -11,20 +13,19 @@ Each architecture is from transformers, shrunk, and moved with `.to(device)`. It
 parameter's gradient are compared with eager CPU PyTorch's. The [parity checks](parity.md) write
 this page.
 """
+FIGURES = ("Cells", "Match", "Wrong", "Raise", "Abort", "Failing operators", "Leave the device")
 OUTCOMES = {"match": "matches", "wrong": "differs", "untried": "not tried"}
 
 
-def figures(results: Sequence[Result], checks: Mapping[str, Collection[str]]) -> str:
-    """A row for each check and seed. `checks` gives the columns of each check."""
+def figures(results: Sequence[Result]) -> str:
+    """A row for each check and seed, with each figure for every side that was run."""
+    sides = [side for side in SIDES if any(result.side == side for result in results)]
     rows = []
-    for seed in sorted({result.seed for result in results}):
-        for check, columns in checks.items():
-            found = [r for r in results if r.seed == seed and r.column in columns]
-            if found:
-                ours, stock = (_counts([r.verdict for r in found if r.side == s]) for s in SIDES)
-                rows.append([check, str(seed), *ours, *stock])
-    heads = ["Cells", "Match", "Leave the device", "Stock: cells", "Match", "Leave the device"]
-    return _table(["Check", "Seed", *heads], rows)
+    for seed, check in itertools.product(sorted({result.seed for result in results}), CHECKS):
+        if found := [r for r in results if (r.seed, r.check) == (seed, check)]:
+            counts = [_counts([r for r in found if r.side == side]) for side in sides]
+            rows.append([check, str(seed), *map(" / ".join, zip(*counts, strict=True))])
+    return f"Figures: {' / '.join(sides)}\n\n{_table(['Check', 'Seed', *FIGURES], rows)}"
 
 
 def architectures_page(results: Sequence[Result]) -> str:
@@ -39,15 +40,22 @@ def architectures_page(results: Sequence[Result]) -> str:
     return f"{ARCHITECTURES}\n{table}\n"
 
 
-def _counts(verdicts: Sequence[Verdict]) -> list[str]:
-    tried = [verdict for verdict in verdicts if verdict.tried]
-    counts = len(tried), sum(v.matches for v in tried), sum(bool(v.fallbacks) for v in tried)
-    return [f"{count:,}" if verdicts else "" for count in counts]
+def _counts(results: Sequence[Result]) -> list[str]:
+    """The `FIGURES`, in their order."""
+    tried = [result for result in results if result.verdict.tried]
+    statuses = collections.Counter(result.verdict.status for result in tried)
+    counts = [
+        len(tried),
+        *(statuses[status] for status in ("match", "wrong", "raises", "aborts")),
+        len({result.op for result in tried if not result.verdict.matches}),
+        sum(bool(result.verdict.fallbacks) for result in tried),
+    ]
+    return [f"{count:,}" if results else "-" for count in counts]
 
 
 def _total(verdicts: Sequence[Verdict]) -> str:
-    cells, matches, _ = _counts(verdicts)
-    return f"{matches} of {cells} match" if verdicts else "not run"
+    tried, matches = sum(v.tried for v in verdicts), sum(v.matches for v in verdicts)
+    return f"{matches} of {tried} match" if verdicts else "not run"
 
 
 def _outcome(verdict: Verdict | None) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+CHECKS = ("sweep", "wide", "modes", "models")
 SIDES = ("ours", "stock")
 
 
@@ -35,6 +36,7 @@ class Verdict(NamedTuple):
 
 
 class Result(NamedTuple):
+    check: str
     op: str
     column: str
     side: str
@@ -43,13 +45,13 @@ class Result(NamedTuple):
 
     def to_json(self) -> str:
         row = {"op": self.op, "column": self.column, **self.verdict._asdict()}
-        return json.dumps({**row, "side": self.side, "seed": self.seed})
+        return json.dumps({**row, "check": self.check, "side": self.side, "seed": self.seed})
 
     @classmethod
     def from_json(cls, line: str) -> "Result":
         row = json.loads(line)
         verdict = Verdict(row["status"], row["faults"], row["fallbacks"])
-        return cls(row["op"], row["column"], row["side"], row["seed"], verdict)
+        return cls(row["check"], row["op"], row["column"], row["side"], row["seed"], verdict)
 
 
 def read_results(paths: Iterable[Path]) -> list[Result]:

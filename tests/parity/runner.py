@@ -1,6 +1,7 @@
 """Judge cells in worker processes, with the fixes or on stock torch_xla."""
 
 import functools
+import gc
 import importlib
 import math
 import os
@@ -50,6 +51,7 @@ def run_cells(
     verbose: bool,
 ) -> Iterator[Result]:
     """Yield a result for each cell of each check on each side, as it ends."""
+    _prepare_to_fork()
     batches = [
         Batch(functools.partial(_set_up, side), [_Task(cell, side, seed, verbose) for cell in part])
         for side in sides
@@ -60,7 +62,7 @@ def run_cells(
     for task, outcome in run_batches(batches, jobs, limits):
         if isinstance(outcome, Died):
             outcome = Verdict("aborts", {"process": f"aborts: exit {outcome.exit_code}"}, [])
-        yield Result(task.cell.op, task.cell.column, task.side, seed, outcome)
+        yield Result(task.cell.check, task.cell.op, task.cell.column, task.side, seed, outcome)
 
 
 def _parts(cells: Sequence[Cell], jobs: int) -> list[Sequence[Cell]]:
@@ -68,12 +70,18 @@ def _parts(cells: Sequence[Cell], jobs: int) -> list[Sequence[Cell]]:
     return [cells[start : start + size] for start in range(0, len(cells), size)]
 
 
-def _set_up(side: str) -> None:
+def _prepare_to_fork() -> None:
+    """Do once what every worker needs. None of it starts a runtime, which a fork would break."""
     for name, value in ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    torch_xla = importlib.import_module("torch_xla")
+    for module in ("torch_xla", "jax"):
+        importlib.import_module(module)
+    gc.freeze()  # or each worker's collector would walk, and so copy, all that is imported
+
+
+def _set_up(side: str) -> None:
     if side == "ours":
         importlib.import_module("torch_bridge").enable()
-    torch_xla.device()
+    importlib.import_module("torch_xla").device()
