@@ -25,6 +25,11 @@ ENVIRONMENT = {
     # By default the CPU plugin's max and min drop NaN, which is no fault of a lowering.
     "XLA_FLAGS": "--xla_cpu_enable_fast_min_max=false",
 }
+# These halve the cost, but the machine code is no longer what users get.
+FAST_COMPILE = (
+    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
+    "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+)
 
 
 class _Task(NamedTuple):
@@ -48,10 +53,11 @@ def run_cells(
     seed: int,
     jobs: int,
     gibibytes: float,
+    fast_compile: bool,
     verbose: bool,
 ) -> Iterator[Result]:
     """Yield a result for each cell of each check on each side, as it ends."""
-    _prepare_to_fork()
+    _prepare_to_fork(fast_compile)
     batches = [
         Batch(functools.partial(_set_up, side), [_Task(cell, side, seed, verbose) for cell in part])
         for side in sides
@@ -70,10 +76,12 @@ def _parts(cells: Sequence[Cell], jobs: int) -> list[Sequence[Cell]]:
     return [cells[start : start + size] for start in range(0, len(cells), size)]
 
 
-def _prepare_to_fork() -> None:
+def _prepare_to_fork(fast_compile: bool) -> None:
     """Do once what every worker needs. None of it starts a runtime, which a fork would break."""
     for name, value in ENVIRONMENT.items():
         os.environ.setdefault(name, value)
+    if fast_compile:
+        os.environ["XLA_FLAGS"] += f" {FAST_COMPILE}"
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     for module in ("torch_xla", "jax"):
