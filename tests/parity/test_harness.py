@@ -107,7 +107,7 @@ def test_a_task_that_aborts_hangs_or_hoards_costs_only_itself(run_python):
 
 
 def test_the_command_prints_ours_beside_stock(run_python):
-    arguments = ["-m", "tests.parity", "sweep", "--ops", "nan_to_num", "--columns", "float32"]
+    arguments = ["-m", "tests.parity", "sweep", "--ops", "floor_divide", "--columns", "int64"]
     table = run_python([*arguments, "--out", "run.jsonl"]).stdout
     assert "| sweep | 0 | 1 / 1 | 1 / 0 |" in table
     assert run_python([*arguments, "--saved", "run.jsonl"]).stdout == table
