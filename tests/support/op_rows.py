@@ -1,5 +1,9 @@
-"""One row for each array function of `xla_ops`: how to call it, and how to ask torch the same."""
+"""How to call array functions of `xla_ops`, and how to ask torch the same.
 
+A function that a binding calls needs no row: tests/parity covers it through torch.
+"""
+
+import contextlib
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -237,14 +241,19 @@ ROWS = [
 ]
 
 
-def cases(dtypes=None, *, differentiable=False):
-    """pytest parameters: each row at each of its dtypes, or at those among `dtypes`."""
-    return [
-        pytest.param(row, dtype, id=f"{row.name}-{str(dtype).removeprefix('torch.')}")
-        for row in ROWS
-        for dtype in row.dtypes
-        if (dtypes is None or dtype in dtypes) and (row.differentiable or not differentiable)
-    ]
+def each(rows):
+    """Run a test for each of `rows`."""
+    return pytest.mark.parametrize("row", list(rows), ids=lambda row: row.name)
+
+
+@contextlib.contextmanager
+def naming(row, operands):
+    """Say which row and operands failed, in a test that runs many."""
+    try:
+        yield
+    except Exception as error:
+        error.add_note(f"{row.name} of {operands}")
+        raise
 
 
 def accepted(row, pairs):

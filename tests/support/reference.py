@@ -1,11 +1,13 @@
 """Eager CPU PyTorch as the live reference, and the inputs that it is asked about."""
 
+import functools
 import math
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import torch
+from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils._pytree import tree_leaves
 
@@ -61,6 +63,19 @@ def matrices(dtype):
         values = st.sampled_from([low + 1, high - 1, high, high // 3]) | st.integers(-7, 7)
     rows = st.lists(values, min_size=24, max_size=24)
     return rows.map(lambda row: torch.tensor(row, dtype=dtype).reshape(4, 6))
+
+
+@functools.cache
+def drawn_pairs(dtype):
+    """Pairs of `matrices`. Drawing costs more than running an op, so every op gets the same."""
+    pairs = []
+
+    @given(st.tuples(matrices(dtype), matrices(dtype)))
+    def draw(pair):
+        pairs.append(pair)
+
+    draw()
+    return pairs
 
 
 def with_gradient(fn, x, y):

@@ -1,16 +1,16 @@
-"""Every op, called from torch on the XLA device, beside eager CPU PyTorch."""
+"""What tests/parity leaves out of the ops on the XLA device, beside eager CPU PyTorch."""
 
 import pytest
 import torch
 import torch_xla
-from hypothesis import given
-from hypothesis import strategies as st
 from torch_xla.debug import metrics
 
 import torch_bridge
 from counters import ops_run_on_host
-from op_rows import accepted, cases
-from reference import assert_same, matrices, operand_pairs, with_gradient
+from op_rows import ROWS, accepted, each, naming
+from reference import assert_same, operand_pairs, with_gradient
+
+NOT_SWEPT = (torch.bool, torch.int16, torch.complex64, torch.complex128)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -28,34 +28,28 @@ def on_device(fn, pairs):
     return results
 
 
-@pytest.mark.parametrize(("row", "dtype"), cases())
-def test_values(row, dtype):
-    pairs = accepted(row, operand_pairs(dtype))
+@each(row for row in ROWS if set(row.dtypes) & set(NOT_SWEPT))
+def test_edge_values_of_other_dtypes(row):
+    pairs = [operand_pairs(dtype)[0] for dtype in row.dtypes if dtype in NOT_SWEPT]
     assert_same(on_device(row.theirs, pairs), [row.theirs(*pair) for pair in pairs])
 
 
-@pytest.mark.parametrize(("row", "dtype"), cases([torch.float32], differentiable=True))
-def test_gradients(row, dtype, device):
-    pairs = accepted(row, operand_pairs(dtype))
-    if row.name == "pdist":  # the CPU's own backward pass kills the process on an empty matrix
-        pairs = pairs[:2]
-    for pair in pairs:
-        got = with_gradient(row.theirs, *(x.to(device) for x in pair))
-        assert_same(got, with_gradient(row.theirs, *pair))
+# The CPU's own backward pass of `pdist` kills the process on an empty matrix.
+def test_gradients_of_empty_and_0d_tensors(device):
+    for row in (row for row in ROWS if row.differentiable and row.name != "pdist"):
+        for pair in accepted(row, operand_pairs(torch.float32))[2:]:
+            with naming(row, pair):
+                got = with_gradient(row.theirs, *(x.to(device) for x in pair))
+                assert_same(got, with_gradient(row.theirs, *pair))
 
 
-@pytest.mark.parametrize(("row", "dtype"), cases([torch.float16, torch.int8]))
-def test_drawn_edge_values(row, dtype):
-    @given(st.tuples(matrices(dtype), matrices(dtype)))
-    def check(pair):
-        assert_same(on_device(row.theirs, [pair]), row.theirs(*pair))
+def test_ops_namespace_needs_no_enable():
+    def ours(x, y):
+        return [row.ours(getattr(torch_bridge.ops, row.name), x, y) for row in ROWS]
 
-    check()
-
-
-@pytest.mark.parametrize(("row", "dtype"), cases([torch.float32]))
-def test_ops_namespace_needs_no_enable(row, dtype):
-    pair, op = operand_pairs(dtype)[0], getattr(torch_bridge.ops, row.name)
+    pair = operand_pairs(torch.float32)[0]
     with torch_bridge.enabled(only=[]):
-        got = on_device(lambda x, y: row.ours(op, x, y), [pair])
-    assert_same(got, row.theirs(*pair))
+        (results,) = on_device(ours, [pair])
+    for row, got in zip(ROWS, results, strict=True):
+        with naming(row, pair):
+            assert_same(got, row.theirs(*pair))

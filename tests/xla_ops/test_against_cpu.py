@@ -1,6 +1,8 @@
 """Every op, called from JAX, beside eager CPU PyTorch."""
 
 import inspect
+import re
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import xla_ops
-from op_rows import ROWS, accepted, cases
+from op_rows import ROWS, accepted, each, naming
 from reference import (
     assert_same,
     cotangent_for,
+    drawn_pairs,
     matrices,
     operand_pairs,
     to_cpu,
@@ -24,11 +27,16 @@ from xla_ops._scans import logcumsumexp_by_doubling
 
 pytestmark = pytest.mark.usefixtures("x64")
 
+BINDINGS = Path(__file__).parents[2] / "torch_bridge" / "_bindings"
+DRAWN_DTYPES = (torch.float32, torch.float16, torch.int64, torch.int8)
 
-def test_every_public_op_has_a_row():
+
+def test_every_public_op_has_a_row_or_a_binding():
+    source = "".join(path.read_text() for path in BINDINGS.rglob("*.py"))
+    bound = set(re.findall(r"\bxla_ops\.(\w+)", source))
     elsewhere = {name for name in xla_ops.__all__ if "jagged" in name}
     elsewhere |= {name for name, _ in inspect.getmembers(xla_ops._dtypes, inspect.isfunction)}
-    assert {row.name for row in ROWS} == set(xla_ops.__all__) - elsewhere
+    assert set(xla_ops.__all__) - elsewhere - bound - {row.name for row in ROWS} == set()
 
 
 def test_all_lists_every_public_function():
@@ -36,16 +44,30 @@ def test_all_lists_every_public_function():
     assert public == set(xla_ops.__all__)
 
 
-@pytest.mark.parametrize(("row", "dtype"), cases())
-def test_values(row, dtype):
-    pairs = accepted(row, operand_pairs(dtype))
-    run = jax.jit(lambda pairs: [row.in_jax(*pair) for pair in pairs])
-    assert_same(run(jax.tree.map(to_jax, pairs)), [row.theirs(*pair) for pair in pairs])
+def assert_row(row, got, pairs):
+    with naming(row, pairs):
+        assert_same(got, [row.theirs(*pair) for pair in pairs])
 
 
-@pytest.mark.parametrize(("row", "dtype"), cases([torch.float32], differentiable=True))
-def test_gradients_under_vmap(row, dtype):
-    _, (x, y), *_ = operand_pairs(dtype)
+@each(ROWS)
+def test_values(row):
+    """Compiling is most of the cost, so one program serves every dtype and every 4 x 6 pair."""
+    pairs = [accepted(row, operand_pairs(dtype)) for dtype in row.dtypes]
+    shapes = [[edges, *small] for edges, _, *small in pairs]
+    operands = jax.tree.map(to_jax, shapes)
+    run = jax.jit(lambda operands: [[row.in_jax(*pair) for pair in some] for some in operands])
+    for got, some in zip(run(operands), shapes, strict=True):
+        assert_row(row, got, some)
+
+    for index, (dtype, (_, ordinary, *_)) in enumerate(zip(row.dtypes, pairs, strict=True)):
+        for pair in [ordinary, *(drawn_pairs(dtype) if dtype in DRAWN_DTYPES else ())]:
+            operands[index][0] = tuple(map(to_jax, pair))
+            assert_row(row, run(operands)[index][:1], [pair])
+
+
+@each(row for row in ROWS if row.differentiable)
+def test_gradients_under_vmap(row):
+    _, (x, y), *_ = operand_pairs(torch.float32)
     xs, ys = torch.stack([x, y / 8]), torch.stack([y, x])
     cotangent = to_jax(cotangent_for(to_cpu(torch.utils._pytree.tree_leaves(row.theirs(x, y))[0])))
 
@@ -54,17 +76,6 @@ def test_gradients_under_vmap(row, dtype):
 
     got = jax.jit(jax.vmap(jax.grad(loss)))(to_jax(xs), to_jax(ys))
     assert_same(list(got), [with_gradient(row.theirs, *pair) for pair in zip(xs, ys, strict=True)])
-
-
-@pytest.mark.parametrize(("row", "dtype"), cases([torch.float32, torch.int64]))
-def test_drawn_edge_values(row, dtype):
-    run = jax.jit(row.in_jax)
-
-    @given(st.tuples(matrices(dtype), matrices(dtype)))
-    def check(pair):
-        assert_same(run(*map(to_jax, pair)), row.theirs(*pair))
-
-    check()
 
 
 @pytest.mark.parametrize("axis", [0, 1])
