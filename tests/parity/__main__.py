@@ -24,7 +24,7 @@ def parse_options() -> argparse.Namespace:
     add("--only", choices=SIDES, help="run one side; both by default")
     add("--jobs", type=int, default=1, metavar="N", help="worker processes")
     add("--memory", type=float, default=8, metavar="GIB", help="a worker's data limit; 8 GiB")
-    add("--fast-compile", action="store_true", help="unoptimised machine code, at half the cost")
+    add("--fast-compile", action="store_true", help="quicker, with unoptimised machine code")
     add("--out", type=Path, metavar="FILE", help="write a JSON line for each cell as it ends")
     add("--saved", type=Path, nargs="+", metavar="FILE", help="run nothing; read files of --out")
     add("--architectures", type=Path, metavar="FILE", help="write the models' results as Markdown")

@@ -25,7 +25,7 @@ ENVIRONMENT = {
     # By default the CPU plugin's max and min drop NaN, which is no fault of a lowering.
     "XLA_FLAGS": "--xla_cpu_enable_fast_min_max=false",
 }
-# These halve the cost, but the machine code is no longer what users get.
+# These save up to half the time, but the machine code is no longer what users get.
 FAST_COMPILE = (
     "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
     "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
