@@ -2,11 +2,14 @@
 
 import contextlib
 import difflib
+import functools
 import importlib
+import pkgutil
 import threading
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from torch_bridge import _bindings, _patches
 from torch_bridge._dispatch.fix import FIXES, Fix
 from torch_bridge._dispatch.installation import install
 from torch_bridge._graph import runtime
@@ -65,10 +68,12 @@ def enabled(only: Names = None, skip: Names = None, *, strict: bool = False) -> 
             _apply()
 
 
+@functools.cache
 def all_fixes() -> dict[str, Fix]:
     """Every fix by name, family after family."""
-    importlib.import_module("torch_bridge._bindings")
-    importlib.import_module("torch_bridge._patches")
+    for package in (_bindings, _patches):
+        for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+            importlib.import_module(module.name)
     return FIXES
 
 

@@ -5,7 +5,7 @@ import functools
 import pytest
 
 import torch_bridge
-from torch_bridge._registry import all_fixes
+from torch_bridge._switch import all_fixes
 
 from .expectations import recorded
 from .judge import judge

@@ -14,8 +14,8 @@ from torch.utils._pytree import tree_leaves
 
 import torch_bridge
 from stablehlo._tpu_check.catalog import examples
-from torch_bridge._edges import edge_values
-from torch_bridge._registry import all_fixes
+from torch_bridge._dispatch.examples import edge_values
+from torch_bridge._switch import all_fixes
 
 EXAMPLES = examples((512, 512), "float32")
 ON_IMAGES = {
