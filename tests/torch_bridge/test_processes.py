@@ -2,6 +2,8 @@
 
 import pytest
 
+from torch_bridge._graph import libtpu_flags
+
 PRELUDE = """
     import math, torch, torch_bridge
     INF, NAN = math.inf, math.nan
@@ -113,3 +115,59 @@ def test_doctor_fails_when_a_fix_is_wrong(run_python):
     assert [row[-1] for row in rows if row[:1] == ["neg"]] == ["DIFFERS"]
     assert [row[-2:] for row in rows if row[:1] == ["unique"]] == [["ON", "HOST"]]
     assert [row[-1] for row in rows if row[:1] == ["nan_to_num"]] == ["fixed"] * 3
+
+
+def test_export_with_a_dynamic_batch(run_python):
+    done = run_python(
+        PRELUDE
+        + """
+    from torch_xla.stablehlo import exported_program_to_stablehlo
+    torch_bridge.enable()
+    model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.ReLU(), torch.nn.LayerNorm(4))
+    batch = ({0: torch.export.Dim("batch")},)
+    program = torch.export.export(model, (torch.ones(5, 4),), dynamic_shapes=batch)
+    assert "-> tensor<?x4xf32>" in exported_program_to_stablehlo(program).get_stablehlo_text()
+    print(torch.tensor([-INF]).to("xla").amax(0).item())
+    """,
+        EXPERIMENTAL_XLA_UNBOUNDED_DYNAMISM="1",
+    )
+    assert done.stdout == "-inf\n"
+
+
+def test_32_bit_longs_and_dynamic_shapes(run_python):
+    done = run_python(
+        PRELUDE
+        + """
+    import torch_xla
+    torch_bridge.enable()
+    x = torch.tensor([1.0, NAN, 0.0]).to(torch_xla.device())
+    order = x.sort().indices
+    print(x.argmax().item(), order.dtype, (order * 2).cumsum(0).tolist())
+    found = torch.nonzero(x)
+    print(isinstance(found.size(0), torch.SymInt), (found.float().relu() * 2).sum().item())
+    """,
+        XLA_USE_32BIT_LONG="1",
+        XLA_EXPERIMENTAL="nonzero",
+    )
+    assert done.stdout.splitlines()[-2:] == ["1 torch.int64 [4, 4, 6]", "True 2.0"]
+
+
+BARRIER = "--xla_tpu_use_enhanced_launch_barrier"
+
+
+@pytest.mark.parametrize("first", ["", "import jax"])
+@pytest.mark.parametrize(
+    ("users", "wanted"), [("--other", "false"), (f"--other {BARRIER}=true", "true")]
+)
+def test_the_launch_barrier_is_off_unless_the_user_set_it(first, users, wanted, run_python):
+    done = run_python(
+        f"""
+        import os, runpy
+        {first}
+        runpy.run_path({libtpu_flags.__file__!r})["import_jax"]()
+        print(os.environ["LIBTPU_INIT_ARGS"])
+        """,
+        JAX_FORCE_TPU_INIT="1",  # JAX sets its flags as on a TPU machine, and starts no backend
+        LIBTPU_INIT_ARGS=users,
+    )
+    assert done.stdout.split() == ["--other", f"{BARRIER}={wanted}"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import jax.numpy as jnp
 import torch
 from jax import Array
 
@@ -154,10 +155,18 @@ clamp = Fix(
 )
 
 
-@clamp.lower(aten.clamp.default, aten.clamp.Tensor, aten.clamp_min.default, aten.clamp_min.Tensor)
+@clamp.lower(aten.clamp.Tensor, aten.clamp_min.default, aten.clamp_min.Tensor)
 @promoted
 def _clamp(self: Array, min: Array | None, max: Array | None = None) -> Array:
     return xla_ops.clamp(self, min, max)
+
+
+@clamp.lower(aten.clamp.default)
+def _clamp_to_numbers(self: Array, min: Array | None, max: Array | None) -> Array:
+    clamped = _clamp(self, min, max)
+    bound, *other = (bound for bound in (min, max) if bound is not None)
+    # Here alone, the CPU passes over a single bound that is NaN.
+    return clamped if other else jnp.where(jnp.isnan(bound), self.astype(clamped.dtype), clamped)
 
 
 @clamp.lower(aten.clamp_max.default, aten.clamp_max.Tensor)

@@ -51,7 +51,10 @@ addmm = Fix(
     NARROW_SUM,
     on_host=True,
     dtypes=FLOATS,
-    example=lambda x: torch.addmm(x[0, :2], x[2:], x[2:].T, beta=0, alpha=1 / 64),
+    example=lambda x: (
+        torch.addmm(x[0, :2], x[2:], x[2:].T, beta=0, alpha=1 / 64),
+        torch.addmm(x[3, 2], long_rows(x), x.new_ones(256, 256).tril()),
+    ),
 )
 baddbmm = Fix(
     "baddbmm",

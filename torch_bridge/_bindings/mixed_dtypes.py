@@ -137,3 +137,36 @@ fmod = Fix(
 @promoted
 def _fmod(self: Array, other: Array) -> Array:
     return jnp.fmod(self, other)
+
+
+bool_input = Fix(
+    "bool_input",
+    "`exp`, `sin`, `sqrt` and other float functions fail on bool, or return it",
+    dtypes=(torch.bool,),
+    example=lambda x: (x.asin(), x.exp(), x.sigmoid()),
+)
+
+
+@bool_input.intercept(
+    aten.acos.default,
+    aten.acosh.default,
+    aten.asin.default,
+    aten.asinh.default,
+    aten.atan.default,
+    aten.atanh.default,
+    aten.cos.default,
+    aten.cosh.default,
+    aten.erf.default,
+    aten.exp.default,
+    aten.expm1.default,
+    aten.reciprocal.default,
+    aten.rsqrt.default,
+    aten.sigmoid.default,
+    aten.sin.default,
+    aten.sinh.default,
+    aten.sqrt.default,
+    aten.tan.default,
+    aten.tanh.default,
+)
+def _of_bool(stock: Kernel, self: torch.Tensor) -> torch.Tensor:
+    return stock(self.to(torch.get_default_dtype()) if self.dtype == torch.bool else self)

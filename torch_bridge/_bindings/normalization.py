@@ -20,6 +20,7 @@ from torch_bridge._graph.plans import spliced
 from xla_ops.internal import normalization as norms
 
 _FAULT = "squares float16 in float16"
+_ROUNDING_FAULT = f"{_FAULT}; rounds to 16 bits before the weight applies"
 Parameter = Array | None
 Mask = tuple[bool, bool, bool]
 
@@ -39,8 +40,19 @@ def _wanted(
     return tuple(g if wanted else None for g, wanted in zip(shaped, mask, strict=True))
 
 
+def _cancelling(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """A weight, and a bias that nearly cancels its product with the last row, normalised."""
+    return x.new_full([6], 32), x.new_tensor([-14, 29, 7, -36, 50, -36])
+
+
 layer_norm = Fix(
-    "layer_norm", _FAULT, dtypes=FLOATS, example=with_gradient(lambda x: F.layer_norm(x[2:], [6]))
+    "layer_norm",
+    _ROUNDING_FAULT,
+    dtypes=FLOATS,
+    example=lambda x: (
+        with_gradient(lambda x: F.layer_norm(x[2:], [6]))(x),
+        F.layer_norm(x[3:], [6], *_cancelling(x)),
+    ),
 )
 layer_norm.use_torch_autograd(aten.native_layer_norm.default)
 
@@ -74,7 +86,13 @@ def _layer_norm_backward(
 
 
 group_norm = Fix(
-    "group_norm", _FAULT, dtypes=FLOATS, example=with_gradient(lambda x: F.group_norm(x[2:], 2))
+    "group_norm",
+    _ROUNDING_FAULT,
+    dtypes=FLOATS,
+    example=lambda x: (
+        with_gradient(lambda x: F.group_norm(x[2:], 2))(x),
+        F.group_norm(x[3:], 1, *_cancelling(x)),
+    ),
 )
 group_norm.use_torch_autograd(aten.native_group_norm.default)
 

@@ -101,6 +101,7 @@ def _adaptive_max_pool3d_backward(grad_output: Array, self: Array, indices: Arra
 avg_pool = Fix(
     "avg_pool",
     "ignores `divisor_override` at the edges; adds 16-bit floats in 16 bits; integers give 0",
+    on_host=True,
     dtypes=(*FLOATS, torch.int64),
     example=with_gradient(lambda x: F.avg_pool2d(x[None, 3:], 3, 2, 1, True, False, 4)),
 )

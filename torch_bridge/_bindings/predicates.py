@@ -43,7 +43,7 @@ def _isnan(self: Array) -> Array:
     return xla_ops.isnan(self)
 
 
-isinf = Fix("isinf", "fails on complex", dtypes=COMPLEX, example=torch.isinf)
+isinf = Fix("isinf", "fails on complex", on_host=True, dtypes=COMPLEX, example=torch.isinf)
 
 
 @isinf.lower(aten.isinf.default, when=is_complex)

@@ -1,6 +1,5 @@
 """Ops that replace some elements."""
 
-import torch
 from jax import Array
 
 import xla_ops
@@ -11,18 +10,11 @@ from torch_bridge._dispatch.dtypes import COMPLEX, FLOATS
 from torch_bridge._dispatch.examples import INF
 from torch_bridge._dispatch.fix import Fix
 
-
-def _example(x: torch.Tensor) -> list[torch.Tensor]:
-    results = x.nan_to_num(), x.nan_to_num(nan=-INF, posinf=INF, neginf=-INF)
-    # torch_xla drops the imaginary part of complex128 on the way to the host.
-    return [torch.view_as_real(result) if x.is_complex() else result for result in results]
-
-
 nan_to_num = Fix(
     "nan_to_num",
     "rejects infinite replacements, keeps bfloat16 infinities, skips complex input",
     dtypes=(*FLOATS, *COMPLEX),
-    example=_example,
+    example=lambda x: (x.nan_to_num(), x.nan_to_num(nan=-INF, posinf=INF, neginf=-INF)),
 )
 
 

@@ -20,7 +20,7 @@ scatter_reduce = Fix(
     on_host=True,
     dtypes=NUMBERS,
     example=lambda x: [
-        x[3].scatter_reduce(0, longs(x, 0, 0, 1, 3), x[0], reduce, include_self=False)
+        x[3].scatter_reduce(0, longs(x, 0, 0, 1, 3), x[0], reduce, include_self=reduce == "amax")
         for reduce in ("amax", "amin", "mean")
     ],
 )

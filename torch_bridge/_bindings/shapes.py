@@ -108,43 +108,25 @@ def _repeat(self: torch.Tensor, repeats: list[int]) -> torch.Tensor:
     return self.new_empty([size * count for size, count in zip(shape, repeats, strict=True)])
 
 
-zero_dim = Fix(
-    "zero_dim",
-    "`gather`, `scatter`, `any` and their kin fail on a 0-d tensor, or an index of another rank",
-    example=lambda x: (x[0].gather(0, x.new_ones((), dtype=torch.int64)), x[0, 0].any(0)),
+def _refuses_three_dimensions(x: torch.Tensor) -> bool:
+    try:
+        torch.t_copy(x[None])
+    except RuntimeError:
+        return True
+    return False
+
+
+t_copy = Fix(
+    "t_copy",
+    "takes more than two dimensions",
+    dtypes=(torch.float32,),
+    example=_refuses_three_dimensions,
 )
 
 
-def _is_0d(self: torch.Tensor) -> bool:
-    return not self.ndim
-
-
-@zero_dim.compose(
-    aten.any.dim,
-    aten.all.dim,
-    aten.flip.default,
-    aten.scatter.src,
-    aten.scatter.value,
-    aten.scatter_add.default,
-    aten.index_add.default,
-    aten.index_copy.default,
-    aten.index_select.default,
-    when=_is_0d,
-)
-def _as_one_element(stock: Kernel, *values: Any) -> torch.Tensor:
-    lines = (torch.view_copy(v, [-1]) if isinstance(v, torch.Tensor) else v for v in values)
-    return torch.view_copy(stock(*lines), [])
-
-
-def _has_other_rank(self: torch.Tensor, index: torch.Tensor) -> bool:
-    return not 0 < self.ndim == index.ndim
-
-
-@zero_dim.compose(aten.gather.default, when=_has_other_rank)
-def _gather(
-    stock: Kernel, self: torch.Tensor, _dim: int, index: torch.Tensor, sparse_grad: bool
-) -> torch.Tensor:
-    if not index.numel():
-        return self.new_empty(index.shape)
-    line, places = (torch.view_copy(tensor, [-1]) for tensor in (self, index))
-    return torch.view_copy(stock(line, 0, places, sparse_grad), index.shape)
+# Up here it costs `t`, and so every linear layer, nothing.
+@t_copy.around_autograd(aten.t_copy.default)
+def _t_copy(stock: Kernel, self: torch.Tensor) -> torch.Tensor:
+    if self.ndim > 2:
+        raise RuntimeError(f"t_copy() takes at most 2 dimensions, but got {self.ndim}")
+    return stock(self)

@@ -11,10 +11,11 @@ from torch_bridge._dispatch.fix import Binding, Kernel
 from torch_bridge._dispatch.planning import make_plan
 from torch_bridge._graph import runtime
 from torch_bridge._graph.plans import Plan, remember, signature
-from torch_bridge._graph.torch_internals import OpOverload, never_compile
+from torch_bridge._graph.scalars import Number, scalar_dtype
+from torch_bridge._graph.torch_internals import OpOverload, never_compile, parameters_of
 
-# Each sees the arguments of every call, and may hand it to torch_xla. Nearly always there is none.
-vetoes: list[Callable[[tuple[Any, ...]], bool]] = []
+# While this holds anything, every call that could add a module of ours goes to torch_xla.
+suspended_by: set[object] = set()
 
 _XLA = torch.DispatchKeySet(torch.DispatchKey.XLA)
 
@@ -44,16 +45,39 @@ def _stock_kernel(op: OpOverload) -> Kernel:
     return schema.by_position(op, functools.partial(kernel_at(op, "XLA"), _XLA))
 
 
+def _taking_numbers(op: OpOverload, stock: Kernel) -> Kernel:
+    """The dispatcher hands us `x * 2` with a number for a tensor, but takes none back."""
+    if [str(parameter.type) for parameter in parameters_of(op)[:2]] != ["Tensor", "Tensor"]:
+        return stock
+
+    def kernel(left: Any, right: Any, *rest: Any) -> Any:
+        if not isinstance(right, torch.Tensor):
+            right = _as_tensor(right, beside=left)
+        elif not isinstance(left, torch.Tensor):
+            left = _as_tensor(left, beside=right)
+        return stock(left, right, *rest)
+
+    return kernel
+
+
+def _as_tensor(number: Number, beside: torch.Tensor) -> torch.Tensor:
+    """A 0-d tensor that promotes as `number` does, and holds it exactly if it can."""
+    exact = torch.tensor(number, dtype=scalar_dtype(number), device="cpu")
+    dtype = torch.result_type(beside, number)
+    return exact if beside.ndim and dtype == beside.dtype != torch.bool else exact.to(dtype)
+
+
 def _planning_kernel(binding: Binding, fix: str, strict: bool) -> Callable[..., Any]:
     """Checks the arguments and chooses a plan once for each signature."""
-    stock, complete = _stock_kernel(binding.op), schema.with_defaults(binding.op)
+    stock = _taking_numbers(binding.op, _stock_kernel(binding.op))
+    complete = schema.with_defaults(binding.op)
     traced = schema.traced_parameters(binding.op, binding.static)
     element_type = runtime.element_type_reader()
     plans: dict[Any, Plan] = {}
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         values = complete(args, kwargs)
-        if vetoes and any(veto(values) for veto in vetoes):
+        if suspended_by:
             return stock(*values)
         try:
             key = signature(values, traced, element_type)
@@ -89,7 +113,7 @@ def _upper_kernel(binding: Binding) -> Callable[..., Any]:
 
     def kernel(keys: torch.DispatchKeySet, /, *args: Any, **kwargs: Any) -> Any:
         values = complete(args, kwargs)
-        if vetoes and any(veto(values) for veto in vetoes):
+        if suspended_by:
             return replaced(keys, *values)
         return (
             function(functools.partial(stock, keys), *values) if takes_stock else function(*values)

@@ -78,7 +78,7 @@ class Splice:
 
         # torch_xla derives a result's dtype from what it holds, and reads unsigned as signed.
         def call_and_relabel(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
-            return [result.to(dtype) for result, dtype in zip(call(tensors), labels, strict=True)]
+            return [_labelled(*pair) for pair in zip(call(tensors), labels, strict=True)]
 
         downcasting = stored_as(torch.float32) != np.float32
         unsigned = any(dtype.kind == "u" and dtype.itemsize > 1 for dtype in stored)
@@ -108,6 +108,13 @@ def stored_as(dtype: torch.dtype) -> np.dtype:
     """What the device holds for a new tensor of `dtype`."""
     tensor = runtime.upload(torch.empty((), dtype=dtype, device="cpu"), runtime.device())
     return Operand.of_tensor(tensor).stored
+
+
+def _labelled(result: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    if dtype == torch.int64 != result.dtype:
+        # Under XLA_USE_32BIT_LONG torch_xla cannot cast to int64, but it can promote.
+        return result.new_zeros(result.shape, dtype=dtype) + result
+    return result.to(dtype)
 
 
 def _constant(value: Any) -> Any:

@@ -45,6 +45,17 @@ def parameters_of(op: OpOverload) -> list[torch.Argument]:
     return op._schema.arguments
 
 
+def base_of(view: torch.Tensor) -> torch.Tensor | None:
+    return view._base
+
+
+def offset_in_base(view: torch.Tensor, base: torch.Tensor) -> int:
+    """Where `view` would start if it were on the CPU. An XLA tensor always says 0."""
+    stand_in = torch.empty(base.shape, dtype=base.dtype, device="meta")
+    with without_dispatch_modes():
+        return view._view_func_unsafe(stand_in).storage_offset()  # type: ignore[attr-defined]
+
+
 def promoted_dtype(*operands: torch.Tensor | complex, inexact: bool) -> torch.dtype:
     """The dtype of an elementwise op's result. With `inexact`, integers give the default float."""
     kinds = ELEMENTWISE_TYPE_PROMOTION_KIND

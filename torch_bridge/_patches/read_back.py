@@ -1,4 +1,4 @@
-"""Keeping apart graphs that differ only in how their nodes are wired.
+"""Reading tensors back to the host.
 
 torch_xla finds a compiled program by a hash of the graph's ops and shapes, so `cat([p, q, p])` and
 `cat([p, q, q])` would share one. We compute each graph together with a marker, a node that is named
@@ -19,27 +19,28 @@ import stablehlo
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._graph import runtime
 from torch_bridge._graph.scalars import scalar_on_device
-from torch_bridge._graph.splice import is_on_xla
+from torch_bridge._graph.splice import is_beyond_device, is_on_xla
 from torch_bridge._graph.torch_internals import tree_leaves
 
 aten = torch.ops.aten
 
 
 def _example(x: torch.Tensor) -> list[torch.Tensor]:
-    p, q = x[3].clone().cpu().to(x.device).exp(), x[2].cpu().to(x.device).exp()
+    p, q = (-row.cpu().to(x.device) for row in x[2:])
     return [torch.cat([p, q, last]).cpu() for last in (p, q)]
 
 
-wiring = Fix(
-    "wiring",
-    "reads back the result of an earlier graph that has the same ops, wired differently",
+read_back = Fix(
+    "read_back",
+    "gives the result of an earlier graph with the same ops, wired differently; drops the "
+    "imaginary part of complex128",
     guard=True,
-    dtypes=(torch.float32,),
+    dtypes=(torch.float32, torch.complex128),
     example=_example,
 )
 
 
-@wiring.intercept(aten._to_copy.default)
+@read_back.intercept(aten._to_copy.default)
 def _to_copy(
     stock: Kernel,
     self: torch.Tensor,
@@ -49,33 +50,42 @@ def _to_copy(
     *options: Any,
 ) -> torch.Tensor:
     if device is not None and device.type != "xla":
+        if _loses_imaginary_part(self):
+            return aten._to_cpu([self])[0].to(device, dtype)
         _compute([self])
     return stock(self, dtype, layout, device, *options)
 
 
-@wiring.intercept(aten._copy_from.default)
+@read_back.intercept(aten._copy_from.default)
 def _copy_from(
     stock: Kernel, self: torch.Tensor, dst: torch.Tensor, non_blocking: bool
 ) -> torch.Tensor:
     if not is_on_xla(dst):
+        if _loses_imaginary_part(self):
+            return dst.copy_(self.cpu())
         _compute([self])
     return stock(self, dst, non_blocking)
 
 
-@wiring.intercept(aten._to_cpu.default)
-@wiring.replace("torch_xla._XLAC._xla_get_cpu_tensors")
+@read_back.intercept(aten._to_cpu.default)
+@read_back.replace("torch_xla._XLAC._xla_get_cpu_tensors")
 def _to_cpu(stock: Kernel, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     """`item()` and every op that runs on the host read their operands here."""
-    return stock([*tensors, *_markers(tensors)])[: len(tensors)]
+    sent = [torch.view_as_real_copy(x) if _loses_imaginary_part(x) else x for x in tensors]
+    received = stock([*sent, *_markers(sent)])
+    return [
+        on_host if as_sent is x else torch.view_as_complex(on_host)
+        for x, as_sent, on_host in zip(tensors, sent, received, strict=False)
+    ]
 
 
-@wiring.replace("torch_xla.core.xla_model._maybe_convert_to_cpu")
+@read_back.replace("torch_xla.core.xla_model._maybe_convert_to_cpu")
 def _before_saving(stock: Kernel, data: Any, convert: bool = True) -> Any:
     _compute([leaf for leaf in tree_leaves(data) if isinstance(leaf, torch.Tensor)])
     return stock(data, convert)
 
 
-@wiring.replace("torch_xla._XLAC._xla_step_marker", strict_only=True)
+@read_back.replace("torch_xla._XLAC._xla_step_marker", strict_only=True)
 def _sync(stock: Kernel, *args: Any, **kwargs: Any) -> None:
     """torch_xla has no list of the tensors that it will compute, so we search Python's heap."""
     alive = [x for x in gc.get_objects() if issubclass(type(x), torch.Tensor) and _is_plain_xla(x)]
@@ -83,6 +93,10 @@ def _sync(stock: Kernel, *args: Any, **kwargs: Any) -> None:
     markers = _markers(sorted({id(x): x for x in alive}.values(), key=runtime.creation_order))
     stock(*args, **kwargs)
     del markers  # they had to be alive to be computed
+
+
+def _loses_imaginary_part(x: torch.Tensor) -> bool:
+    return is_on_xla(x) and x.dtype == torch.complex128 and not is_beyond_device(x.dtype)
 
 
 def _is_plain_xla(tensor: torch.Tensor) -> bool:

@@ -1,0 +1,78 @@
+"""A call that the CPU accepts, for each bound op, made from the op's schema."""
+
+import functools
+import itertools
+
+import torch
+
+from torch_bridge._dispatch import schema
+from torch_bridge._switch import all_fixes
+
+# For the parameters that have no default, by name.
+OPTIONS = {
+    **dict.fromkeys(["dim", "mode"], 0),
+    **dict.fromkeys(["k", "groups", "group", "upscale_factor", "reduction"], 1),
+    **dict.fromkeys(["N", "C", "HxW"], 2),
+    "ignore_index": -100,
+    "eps": 1e-5,
+    "training": True,
+    "momentum": 0.1,
+}
+REDUCTIONS = ["sum", "mean", "add"]
+
+
+def checked_ops():
+    """The forward ops whose arguments go to the CPU check."""
+    bindings = [b for fix in all_fixes().values() for b in fix.bindings]
+    return [
+        b.op for b in bindings if b.kind in ("lower", "compose") and "backward" not in str(b.op)
+    ]
+
+
+@functools.cache
+def call_of(op):
+    """The first of some simple calls that the CPU takes. Every dimension has size 2."""
+    parameters = op._schema.arguments
+    for rank, others, dtype, length, reduce in itertools.product(
+        (2, 3, 4, 1),
+        (None, 1),
+        (torch.float32, torch.int32, torch.complex64),
+        (2, 1, 3, 4, 6),
+        REDUCTIONS,
+    ):
+        values, ranks = [], itertools.chain([rank], itertools.repeat(others or rank))
+        for parameter in parameters:
+            values.append(_value(op, parameter, ranks, dtype, length, reduce))
+        try:
+            schema.by_position(op, op)(*[v.clone() if torch.is_tensor(v) else v for v in values])
+        except Exception:
+            continue
+        return values
+    raise AssertionError(f"found no call of {op._schema}; add to OPTIONS")
+
+
+def _value(op, parameter, ranks, dtype, length, reduce):
+    name, kind = parameter.name, str(parameter.real_type)
+    if kind in ("Tensor", "Optional[Tensor]"):
+        if name in ("index", "indices", "offsets") or (name == "target" and "nll" in str(op)):
+            rank = 3 if "nll_loss2d" in str(op) else next(ranks)
+            return torch.zeros([2] * rank, dtype=torch.int64)
+        if name == "value":
+            return torch.ones((), dtype=dtype)
+        if name == "sorter":
+            return None
+        is_vector = name in ("bias", "running_mean", "running_var")
+        shape = [2] * (1 if is_vector else next(ranks))
+        return torch.ones(shape, dtype=torch.bool if name in ("condition", "mask") else dtype)
+    if "number" in kind and (not parameter.has_default_value() or name in ("min", "max")):
+        return 1
+    if parameter.has_default_value():
+        return parameter.default_value
+    if "List[" in kind:
+        filler = {"output_padding": 0, "dim": 0, "dims": 0, "normalized_shape": 2}.get(name, 1)
+        return [filler] * length
+    if name == "reduce":
+        return reduce
+    if name in OPTIONS:
+        return OPTIONS[name]
+    return {"bool": False, "float": 2.0, "ScalarType": torch.float32}.get(kind)

@@ -1,0 +1,91 @@
+"""Imports run one way, and private API stays where it belongs."""
+
+import ast
+import graphlib
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+# Each layer may import only from itself and from those after it.
+LAYERS = [
+    ["torch_bridge.__main__"],
+    ["torch_bridge._cli"],
+    ["torch_bridge._diagnostics"],
+    ["torch_bridge._switch"],
+    ["torch_bridge._bindings", "torch_bridge._patches"],
+    ["torch_bridge._dispatch", "torch_bridge.ops"],
+    ["torch_bridge._graph"],
+    ["stablehlo"],
+    ["xla_ops"],
+]
+FILES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for package in ("torch_bridge", "stablehlo", "xla_ops")
+    for path in (ROOT / package).rglob("*.py")
+}
+
+
+def imported_by(module):
+    for node in ast.walk(ast.parse(FILES[module].read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{module} has a relative import"
+            for alias in node.names:
+                whole = f"{node.module}.{alias.name}"
+                yield whole if whole in FILES else node.module
+
+
+IMPORTS = {module: set(imported_by(module)) for module in FILES}
+OWN_IMPORTS = [(module, name) for module in FILES for name in IMPORTS[module] if name in FILES]
+
+
+def place_of(module):
+    """The number of its layer, and its part of that layer."""
+    for number, layer in enumerate(LAYERS):
+        for part in layer:
+            if f"{module}.".startswith(f"{part}."):
+                return number, part
+    assert module == "torch_bridge", f"{module} is in no layer"
+    return -1, module
+
+
+def test_no_cycle():
+    graphlib.TopologicalSorter(IMPORTS).prepare()
+
+
+def test_imports_go_down():
+    for module, name in OWN_IMPORTS:
+        (above, part), (below, other) = place_of(module), place_of(name)
+        assert above < below or part == other, f"{module} imports {name}"
+        if other in ("torch_bridge._bindings", "torch_bridge._patches"):
+            assert part in (other, "torch_bridge._switch"), f"{module} imports {name}"
+
+
+def test_no_package_imports_a_private_module_of_another():
+    for module, name in OWN_IMPORTS:
+        same_package = module.partition(".")[0] == name.partition(".")[0]
+        assert same_package or "._" not in name, f"{module} imports {name}"
+
+
+def names_in(module):
+    tree = ast.parse(FILES[module].read_text())
+    attributes = (node for node in ast.walk(tree) if isinstance(node, ast.Attribute))
+    return IMPORTS[module] | set(map(ast.unparse, attributes))
+
+
+@pytest.mark.parametrize(
+    ("names", "allowed_in"),
+    [
+        (r"torch\b", r"torch_bridge"),
+        (r"torch(?!\.ops)(\.[a-z]\w*)*\._[A-Za-z]", r".*internals$"),
+        (r"torch_xla\b|.*\._XLAC", r"torch_bridge\._graph"),
+        (r"jax\._src|jaxlib", r"stablehlo\._jax_internals"),
+    ],
+)
+def test_only_some_modules_may_use(names, allowed_in):
+    users = {module for module in FILES if any(re.match(names, n) for n in names_in(module))}
+    assert users
+    assert {module for module in users if not re.match(allowed_in, module)} == set()
