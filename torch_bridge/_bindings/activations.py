@@ -1,6 +1,7 @@
 """Activations. Their backward ops are the derivatives of the JAX functions."""
 
 import jax.numpy as jnp
+import torch
 import torch.nn.functional as F
 from jax import Array
 
@@ -124,7 +125,11 @@ def _leaky_relu(self: Array, negative_slope: Array) -> Array:
     return xla_ops.leaky_relu(self, negative_slope)
 
 
-@leaky_relu.lower(aten.leaky_relu_backward.default, when=is_float16)
+def _is_float16_or_batched(grad_output: torch.Tensor, self: torch.Tensor) -> bool:
+    return is_float16(grad_output) or grad_output.shape != self.shape
+
+
+@leaky_relu.lower(aten.leaky_relu_backward.default, when=_is_float16_or_batched)
 def _leaky_relu_backward(
     grad_output: Array, self: Array, negative_slope: Array, _self_is_result: bool
 ) -> Array:

@@ -36,7 +36,8 @@ def _mul(self: Array, other: Array) -> Array:
 
 div = Fix(
     "div",
-    "rounds a scalar to the tensor's dtype first; floors and truncates integers through float32",
+    "rounds a scalar to the tensor's dtype first; floors and truncates integers through float32; "
+    "complex ÷ complex is real",
     dtypes=NUMBERS,
     example=lambda x: (
         x / 200_000,
@@ -51,7 +52,11 @@ _DIVISIONS = {
 }
 
 
-@div.lower(aten.div.Tensor, aten.div.Scalar, when=is_mixed)
+def _is_mixed_or_complex(self: torch.Tensor, other: torch.Tensor) -> bool:
+    return is_mixed(self, other) or self.is_complex()
+
+
+@div.lower(aten.div.Tensor, aten.div.Scalar, when=_is_mixed_or_complex)
 @div.lower(aten.div.Tensor_mode)
 def _div(self: Array, other: Array, rounding_mode: str | None = None) -> Array:
     return _DIVISIONS[rounding_mode](self, other)

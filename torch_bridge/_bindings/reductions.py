@@ -56,16 +56,29 @@ def _sum_dim(self: Array, dim: Dims, keepdim: bool, dtype: DType) -> Array:
 
 
 mean = Fix(
-    "mean", _SUM_FAULT, dtypes=FLOATS, example=lambda x: (_many(x).abs().mean(), x[3].mean(dim=[]))
+    "mean",
+    f"{_SUM_FAULT}; fails on complex",
+    dtypes=FLOATS,
+    example=lambda x: (_many(x).abs().mean(), x[3].mean(dim=[])),
 )
 
 
-@mean.lower(aten.mean.default, when=_sums_in_half)
+def _is_half_or_complex(self: torch.Tensor, dtype: torch.dtype | None) -> bool:
+    return _sums_in_half(self, dtype) or (dtype or self.dtype).is_complex
+
+
+def _is_half_whole_or_complex(
+    self: torch.Tensor, dim: list[int] | None, dtype: torch.dtype | None
+) -> bool:
+    return _is_half_or_whole(self, dim, dtype) or _is_half_or_complex(self, dtype)
+
+
+@mean.lower(aten.mean.default, when=_is_half_or_complex)
 def _mean(self: Array, dtype: DType) -> Array:
     return xla_ops.mean(cast(self, dtype))
 
 
-@mean.lower(aten.mean.dim, when=_is_half_or_whole)
+@mean.lower(aten.mean.dim, when=_is_half_whole_or_complex)
 def _mean_dim(self: Array, dim: Dims, keepdim: bool, dtype: DType) -> Array:
     return xla_ops.mean(cast(self, dtype), axes(dim), keepdims=keepdim)
 

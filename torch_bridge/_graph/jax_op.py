@@ -17,6 +17,7 @@ from jax.typing import ArrayLike
 from torch_bridge._graph import dtypes, runtime
 from torch_bridge._graph.scalars import scalar_dtype, scalar_on_device
 from torch_bridge._graph.splice import Bound, Operand, Splice, as_torch_sees_it, is_on_xla
+from torch_bridge._graph.transform_internals import in_func_transform
 
 # A compiled graph can hold only plain values, so it names functions and calls by number.
 _numbers = itertools.count()
@@ -28,8 +29,9 @@ _calls_in_compiled_graphs: set["_Call"] = set()
 def jax_op(fn: Callable[..., Any]) -> Callable[..., Any]:
     """Make the JAX function `fn` a function of XLA tensors, inside torch_xla's lazy graph.
 
-    Nothing is executed or copied to the host. The result supports autograd, to any order, and
-    `torch.compile(backend="openxla")`. `fn` is traced once per signature, with 64-bit types on.
+    Nothing is executed or copied to the host. The result supports autograd, to any order,
+    `torch.func` and `torch.compile(backend="openxla")`. `fn` is traced once per signature, with
+    64-bit types on.
 
     Arguments and results may be nested in tuples, lists and dicts. Tensors reach `fn` as arrays.
     Python floats are traced too, so a new value does not recompile, unless `fn` branches on them.
@@ -94,27 +96,24 @@ class _Call:
         self.tree: Any = jax.tree.structure(outputs)
         self.splices: dict[tuple[Operand, ...], Splice] = {}
         self.pullbacks: dict[tuple[int, ...], _Call] = {}
+        self.pushforwards: dict[tuple[int, ...], _Call] = {}
+        self.batches: dict[tuple[int, tuple[int | None, ...]], _Call] = {}
+        self.inexact = [
+            i for i, r in enumerate(self.results) if jnp.issubdtype(r.dtype, jnp.inexact)
+        ]
         self.number = next(_numbers)
         _calls[self.number] = self
 
     def pullback(self, wanted: tuple[int, ...]) -> "_Call":
         """The call from (cotangents of inexact results, *operands) to the wanted gradients."""
         if wanted not in self.pullbacks:
-            inexact = [
-                i for i, r in enumerate(self.results) if jnp.issubdtype(r.dtype, jnp.inexact)
-            ]
-            fn = self.fn
+            fn, inexact = self.fn, self.inexact
 
             def gradients(*arrays: jax.Array) -> list[jax.Array]:
                 cotangents, inputs = arrays[: len(inexact)], list(arrays[len(inexact) :])
-
-                def inexact_results(*primals: jax.Array) -> list[jax.Array]:
-                    varied = dict(zip(wanted, primals, strict=True))
-                    results = jax.tree.leaves(fn(*(varied.get(i, x) for i, x in enumerate(inputs))))
-                    return [results[i] for i in inexact]
-
+                varying = _varying(fn, inputs, wanted, inexact)
                 # torch's complex gradient is the conjugate of JAX's.
-                _, vjp = jax.vjp(inexact_results, *(inputs[i] for i in wanted))
+                _, vjp = jax.vjp(varying, *(inputs[i] for i in wanted))
                 return [jnp.conj(g) for g in vjp([jnp.conj(c) for c in cotangents])]
 
             results = (self.results[i] for i in inexact)
@@ -122,6 +121,45 @@ class _Call:
             operands = (*cotangents, *self.operands)
             self.pullbacks[wanted] = _Call(f"{self.name}_backward", gradients, operands)
         return self.pullbacks[wanted]
+
+    def pushforward(self, moved: tuple[int, ...]) -> "_Call":
+        """The call from (tangents of the moved operands, *operands) to those of inexact results."""
+        if moved not in self.pushforwards:
+            fn, inexact = self.fn, self.inexact
+
+            def derivatives(*arrays: jax.Array) -> list[jax.Array]:
+                tangents, inputs = arrays[: len(moved)], list(arrays[len(moved) :])
+                primals = tuple(inputs[i] for i in moved)
+                tangents = tuple(t.astype(x.dtype) for t, x in zip(tangents, primals, strict=True))
+                return jax.jvp(_varying(fn, inputs, moved, inexact), primals, tangents)[1]
+
+            operands = (*(self.operands[i] for i in moved), *self.operands)
+            self.pushforwards[moved] = _Call(f"{self.name}_jvp", derivatives, operands)
+        return self.pushforwards[moved]
+
+    def batched(self, size: int, dims: tuple[int | None, ...]) -> "_Call":
+        """The call for tensors with a batch of `size` along `dims`. It leads in each result."""
+        if (size, dims) not in self.batches:
+            axes = (*dims, *[None] * (len(self.operands) - len(dims)))
+            operands = tuple(
+                o if axis is None else o._replace(shape=(*o.shape[:axis], size, *o.shape[axis:]))
+                for o, axis in zip(self.operands, axes, strict=True)
+            )
+            self.batches[size, dims] = _Call(self.name, jax.vmap(self.fn, axes), operands)
+        return self.batches[size, dims]
+
+
+def _varying(
+    fn: Callable[..., Any], inputs: list[jax.Array], slots: tuple[int, ...], kept: list[int]
+) -> Callable[..., list[jax.Array]]:
+    """`fn(*inputs)` as a function from the inputs in `slots` to the results that are `kept`."""
+
+    def function(*primals: jax.Array) -> list[jax.Array]:
+        varied = dict(zip(slots, primals, strict=True))
+        results = jax.tree.leaves(fn(*(varied.get(i, x) for i, x in enumerate(inputs))))
+        return [results[i] for i in kept]
+
+    return function
 
 
 @torch.compiler.allow_in_graph
@@ -147,25 +185,66 @@ def _apply(number: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if call := function.call_for(bound, operands):
             break
     assert call is not None
-    return call.tree.unflatten(_Differentiable.apply(call, scalars, *tensors))
+    return call.tree.unflatten(_record(call, scalars, *tensors))
+
+
+def _record(call: _Call, scalars: list[float], *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    function = _Transformable if in_func_transform() else _Differentiable
+    return function.apply(call, scalars, *tensors)
+
+
+def _save(ctx: Any, call: _Call, scalars: list[float], *tensors: torch.Tensor) -> None:
+    ctx.call, ctx.scalars = call, scalars
+    ctx.save_for_backward(*tensors)
+    ctx.save_for_forward(*tensors)
+    ctx.set_materialize_grads(False)  # a tangent of 0 times an infinite derivative is NaN
 
 
 class _Differentiable(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: _Call, scalars: list[float], *tensors: torch.Tensor) -> Any:
-        ctx.call, ctx.scalars = call, scalars
-        ctx.save_for_backward(*tensors)
+        _save(ctx, call, scalars, *tensors)
         return tuple(torch.ops.xla_ops.call(call.number, tensors, scalars))
 
     @staticmethod
-    def backward(ctx: Any, *cotangents: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    def backward(ctx: Any, *cotangents: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
         tensors = ctx.saved_tensors
         wanted = tuple(i for i, needed in enumerate(ctx.needs_input_grad[2:]) if needed)
-        inexact = [c for c in cotangents if c.is_floating_point() or c.is_complex()]
         pullback = ctx.call.pullback(wanted)
-        found = _Differentiable.apply(pullback, ctx.scalars, *inexact, *tensors)
+        inexact = [
+            tensors[0].new_zeros(o.shape, dtype=o.dtype) if (c := cotangents[i]) is None else c
+            for i, o in zip(ctx.call.inexact, pullback.operands, strict=False)
+        ]
+        found = _record(pullback, ctx.scalars, *inexact, *tensors)
         gradients = dict(zip(wanted, found, strict=True))
         return None, None, *(gradients.get(i) for i in range(len(tensors)))
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+        call, derivatives = ctx.call, {}
+        moved = {i: tangent for i, tangent in enumerate(tangents[2:]) if tangent is not None}
+        if call.inexact:
+            pushforward = call.pushforward(tuple(moved))
+            found = _record(pushforward, ctx.scalars, *moved.values(), *ctx.saved_tensors)
+            derivatives = dict(zip(call.inexact, found, strict=True))
+        return tuple(derivatives.get(i) for i in range(len(call.results)))
+
+
+class _Transformable(_Differentiable):
+    """The form that torch.func needs. torch inspects its signature on every call, which is slow."""
+
+    @staticmethod
+    def forward(call: _Call, scalars: list[float], *tensors: torch.Tensor) -> Any:  # type: ignore[override]
+        return tuple(torch.ops.xla_ops.call(call.number, tensors, scalars))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        _save(ctx, *inputs)
+
+    @staticmethod
+    def vmap(info: Any, in_dims: tuple[Any, ...], *args: Any) -> tuple[Any, int]:
+        call, *operands = args
+        return _record(call.batched(info.batch_size, in_dims[2:]), *operands), 0
 
 
 torch.library.define(

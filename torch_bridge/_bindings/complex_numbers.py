@@ -1,0 +1,37 @@
+"""Ops that torch_xla has only for real numbers."""
+
+import jax.numpy as jnp
+import torch
+import torch.nn.functional as F
+from jax import Array, lax
+
+from torch_bridge._bindings.arguments import Sizes, aten, is_complex
+from torch_bridge._dispatch.dtypes import COMPLEX
+from torch_bridge._dispatch.fix import Fix
+
+abs_ = Fix(
+    "abs",
+    "of a complex tensor is complex, which breaks `isclose`, `l1_loss` and spectrograms",
+    dtypes=COMPLEX,
+    example=lambda x: x[2].abs(),
+)
+
+
+@abs_.lower(aten.abs.default, when=is_complex)
+def _abs(self: Array) -> Array:
+    return jnp.abs(self)
+
+
+complex_pad = Fix(
+    "complex_pad",
+    "constant padding fails on complex",
+    dtypes=COMPLEX,
+    example=lambda x: torch.view_as_real(F.pad(x, (2, -1), value=1.5)),
+)
+
+
+@complex_pad.lower(aten.constant_pad_nd.default, when=is_complex)
+def _constant_pad_nd(self: Array, pad: Sizes, value: Array) -> Array:
+    sides = [(low, high, 0) for low, high in zip(pad[::2], pad[1::2], strict=True)]
+    untouched = [(0, 0, 0)] * (self.ndim - len(sides))
+    return lax.pad(self, value.astype(self.dtype), [*untouched, *reversed(sides)])

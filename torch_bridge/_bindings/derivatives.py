@@ -1,0 +1,98 @@
+"""Derivatives under torch.compile and torch.func."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import torch
+import torch.nn.functional as F
+from jax import Array
+
+from torch_bridge._bindings.arguments import aten, is_complex
+from torch_bridge._dispatch.fix import Fix, Kernel
+from torch_bridge._dispatch.promotion import promoted
+from torch_bridge._graph.plans import spliced
+
+_WIDE = (torch.float32, torch.float64)
+
+lost_gradients = Fix(
+    "lost_gradients",
+    "`diag`, `cross`, `kl_div`, `logdet`, `inverse`, `qr` and `svd` have a gradient of 0 under "
+    "`torch.compile` and `torch.func`",
+    dtypes=_WIDE,
+    example=lambda x: torch.func.jacrev(torch.diag)(x[3]),
+)
+# torch has no derivative for these but that of their parts, which a kernel for XLA turns off.
+lost_gradients.use_torch_autograd(
+    aten.cross.default,
+    aten.diag.default,
+    aten.inverse.default,
+    aten.kl_div.default,
+    aten.logdet.default,
+    aten.qr.default,
+    aten.selu_.default,
+    aten.svd.default,
+)
+
+batched_gradients = Fix(
+    "batched_gradients",
+    "`jacrev` fails on `sigmoid`, `softplus` and their kin; complex `tanh` has a wrong gradient",
+    dtypes=_WIDE,
+    example=lambda x: [torch.func.jacrev(fn)(x[3]) for fn in (torch.sigmoid, F.softplus)],
+)
+
+
+def _broadcasts(*values: Any) -> bool:
+    return len({value.shape for value in values if isinstance(value, torch.Tensor)}) > 1
+
+
+@batched_gradients.compose(
+    aten.gelu_backward.default,
+    aten.hardshrink_backward.default,
+    aten.rrelu_with_noise_backward.default,
+    aten.silu_backward.default,
+    aten.softplus_backward.default,
+    when=_broadcasts,
+)
+def _in_one_shape(stock: Kernel, *values: Any) -> torch.Tensor:
+    shape = torch.broadcast_shapes(*(v.shape for v in values if isinstance(v, torch.Tensor)))
+    return stock(
+        *(torch.expand_copy(v, shape) if isinstance(v, torch.Tensor) else v for v in values)
+    )
+
+
+def _broadcasts_or_is_complex(*values: Any) -> bool:
+    return _broadcasts(*values) or is_complex(*values)
+
+
+@batched_gradients.compose(
+    aten.sigmoid_backward.default, aten.tanh_backward.default, when=_broadcasts_or_is_complex
+)
+def _from_output(stock: Kernel, grad_output: torch.Tensor, output: torch.Tensor) -> torch.Tensor:
+    """torch_xla also leaves out the conjugate of a complex derivative."""
+    return _in_one_shape(stock, grad_output, _conjugate(output) if output.is_complex() else output)
+
+
+@spliced
+def _conjugate(z: Array) -> Array:
+    return jnp.conj(z)
+
+
+prelu = Fix(
+    "prelu",
+    "fails under `vmap` and `jacrev`",
+    dtypes=_WIDE,
+    example=lambda x: torch.func.vmap(F.prelu, (0, None))(x[2:].view(2, 1, 3, 2), x[3, :3]),
+)
+
+
+@prelu.lower(aten._prelu_kernel.default)
+@promoted
+def _prelu(self: Array, weight: Array) -> Array:
+    return jnp.where(self > 0, self, weight * self)
+
+
+@prelu.lower(aten._prelu_kernel_backward.default)
+@promoted
+def _prelu_backward(grad_output: Array, self: Array, weight: Array) -> tuple[Array, Array]:
+    grad, x, weight = jnp.broadcast_arrays(grad_output, self, weight)
+    return jnp.where(x > 0, grad, weight * grad), jnp.where(x > 0, 0, x * grad)
