@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 import torch_xla
+from torch.func import grad, hessian, jacfwd, jacrev, vmap
 
 from counters import count
 from reference import assert_same
@@ -47,6 +48,19 @@ def test_first_and_second_derivatives(device):
     on_device = x.to(device).requires_grad_()
     (first,) = torch.autograd.grad(scaled_sine(on_device, 3.0).sum(), on_device, create_graph=True)
     assert_same([first, *torch.autograd.grad(first.sum(), on_device)], [3 * x.cos(), -3 * x.sin()])
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [jacrev, jacfwd, hessian, lambda fn: vmap(fn, 1), lambda fn: vmap(grad(lambda x: fn(x).sum()))],
+    ids=["jacrev", "jacfwd", "hessian", "vmap", "per-sample gradients"],
+)
+def test_under_torch_func(transform, device):
+    """The derivative in the exponent is NaN, and must stay out of the result."""
+    op = jax_op(lambda x, exponent, scale: (jnp.argmax(x), x**exponent * scale, x.sum()))
+    x, two = torch.tensor([[0.5, -2.0], [3.0, -1.0]]), torch.tensor(2.0).to(device)
+    got = transform(lambda x: op(x, two, 3.0)[1])(x.to(device))
+    assert_same(got, transform(lambda x: x**2 * 3)(x))
 
 
 def test_complex_gradients_follow_torch(device):

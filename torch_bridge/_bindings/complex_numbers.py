@@ -22,16 +22,21 @@ def _abs(self: Array) -> Array:
     return jnp.abs(self)
 
 
-complex_pad = Fix(
-    "complex_pad",
-    "constant padding fails on complex",
+complex_shapes = Fix(
+    "complex_shapes",
+    "constant padding fails on complex; `view_as_real` aborts if transposed, as by `istft`",
     dtypes=COMPLEX,
     example=lambda x: torch.view_as_real(F.pad(x, (2, -1), value=1.5)),
 )
 
 
-@complex_pad.lower(aten.constant_pad_nd.default, when=is_complex)
+@complex_shapes.lower(aten.constant_pad_nd.default, when=is_complex)
 def _constant_pad_nd(self: Array, pad: Sizes, value: Array) -> Array:
     sides = [(low, high, 0) for low, high in zip(pad[::2], pad[1::2], strict=True)]
     untouched = [(0, 0, 0)] * (self.ndim - len(sides))
     return lax.pad(self, value.astype(self.dtype), [*untouched, *reversed(sides)])
+
+
+@complex_shapes.lower(aten.view_as_real_copy.default)
+def _view_as_real(self: Array) -> Array:
+    return jnp.stack([self.real, self.imag], -1)

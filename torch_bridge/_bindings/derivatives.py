@@ -54,10 +54,12 @@ def _broadcasts(*values: Any) -> bool:
     when=_broadcasts,
 )
 def _in_one_shape(stock: Kernel, *values: Any) -> torch.Tensor:
+    return stock(*_broadcast(*values))
+
+
+def _broadcast(*values: Any) -> list[Any]:
     shape = torch.broadcast_shapes(*(v.shape for v in values if isinstance(v, torch.Tensor)))
-    return stock(
-        *(torch.expand_copy(v, shape) if isinstance(v, torch.Tensor) else v for v in values)
-    )
+    return [torch.expand_copy(v, shape) if isinstance(v, torch.Tensor) else v for v in values]
 
 
 def _broadcasts_or_is_complex(*values: Any) -> bool:
@@ -96,3 +98,20 @@ def _prelu(self: Array, weight: Array) -> Array:
 def _prelu_backward(grad_output: Array, self: Array, weight: Array) -> tuple[Array, Array]:
     grad, x, weight = jnp.broadcast_arrays(grad_output, self, weight)
     return jnp.where(x > 0, grad, weight * grad), jnp.where(x > 0, 0, x * grad)
+
+
+masked_scatter = Fix(
+    "masked_scatter",
+    "fails on some masks that broadcast, and so does `jacrev` of `masked_select` or `combinations`",
+    dtypes=_WIDE,
+    example=lambda x: x.masked_scatter(x[3] > 0, x.flip(0)),
+)
+
+
+@masked_scatter.intercept(aten.masked_scatter.default)
+def _masked_scatter(
+    stock: Kernel, self: torch.Tensor, mask: torch.Tensor, source: torch.Tensor
+) -> torch.Tensor:
+    if self.shape != mask.shape:
+        self, mask = _broadcast(self, mask)
+    return stock(self, mask, source)

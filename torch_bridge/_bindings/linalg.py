@@ -82,9 +82,9 @@ def _pivots(lu: Array) -> Array:
 
 slogdet = Fix(
     "slogdet",
-    "has no gradient and can have the wrong sign, and so has `logdet`",
+    "its gradient fails, and so does that of `logdet`",
     dtypes=_WIDE,
-    example=lambda x: torch.linalg.slogdet(x[3, :4].view(2, 2).triu()),
+    example=lambda x: aten._linalg_slogdet(x[3, :4].view(2, 2)),
 )
 
 

@@ -1,0 +1,65 @@
+"""Ops that fail only in forward-mode differentiation, or only under torch.compile."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from torch_bridge._bindings.arguments import aten
+from torch_bridge._dispatch.fix import Fix, Kernel
+from torch_bridge._dispatch.kernels import kernel_at
+from torch_bridge._graph.splice import is_on_xla
+from torch_bridge._graph.transform_internals import in_forward_mode, is_traced
+
+_CPU = torch.DispatchKeySet(torch.DispatchKey.CPU)
+
+jvp = Fix(
+    "jvp",
+    "`torch.func.jvp` fails on a write to a view, as in circular padding, and on `quantile`",
+    dtypes=(torch.float32, torch.float64),
+    example=lambda x: torch.func.jvp(lambda x: F.pad(x, (1, 2), "circular"), (x[2:],), (x[2:],)),
+)
+
+
+@jvp.intercept(aten._new_zeros_with_same_feature_meta.default)
+def _new_tangent(self: torch.Tensor, other: torch.Tensor, self_num_batch_dims: int) -> torch.Tensor:
+    """torch sizes it by the storage of `other`, which on the device is empty."""
+    return other.new_zeros((*self.shape[:self_num_batch_dims], *other.shape))
+
+
+@jvp.intercept(aten.lerp_.Tensor, key="Functionalize")
+def _lerp_(stock: Kernel, self: torch.Tensor, end: torch.Tensor, weight: torch.Tensor) -> Any:
+    """Functionalization's check of the shapes prints a tensor, which forward mode forbids there."""
+    if in_forward_mode() and is_on_xla(self):
+        return self.copy_(torch.lerp(self, end, weight))
+    return stock(self, end, weight)
+
+
+def _squeezed(x: torch.Tensor) -> torch.Tensor:
+    return (x[2:3] + 1).squeeze_(0)
+
+
+def _example(x: torch.Tensor) -> torch.Tensor:
+    return torch.compile(_squeezed, backend="openxla")(x) if is_on_xla(x) else _squeezed(x)
+
+
+compiled_views = Fix(
+    "compiled_views",
+    "`torch.compile` fails on `squeeze_` and its kin, and so on `quantile`, and on `alias_copy`",
+    dtypes=(torch.float32,),
+    example=_example,
+)
+
+
+@compiled_views.intercept(aten.as_strided_.default)
+def _as_strided_(stock: Kernel, self: torch.Tensor, *layout: Any) -> torch.Tensor:
+    """The CPU's kernel only sets the sizes and strides, which is all that a stand-in has."""
+    if is_traced(self):
+        return kernel_at(aten.as_strided_.default, "CPU")(_CPU, self, *layout)
+    return stock(self, *layout)
+
+
+@compiled_views.intercept(aten.alias_copy.default, aten.detach_copy.default, key="Functionalize")
+def _copy(stock: Kernel, self: torch.Tensor) -> torch.Tensor:
+    """torch_xla adds no node, and then compiles nothing for a graph that has no other."""
+    return self.clone() if is_on_xla(self) else stock(self)
