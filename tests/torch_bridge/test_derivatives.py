@@ -73,6 +73,19 @@ def test_compiled_gradients():
     assert_as_on_cpu(with_gradients(compiled), noise(3, 3))
 
 
+def test_compiled_writes_to_two_views():
+    def store(keys, values):
+        keys.add_(1)
+        values.mul_(keys)
+
+    def fn(x):
+        cache = x.clone()
+        (torch.compile(store, backend="openxla") if x.is_xla else store)(*cache)
+        return cache
+
+    assert_as_on_cpu(fn, noise(2, 3))
+
+
 @pytest.mark.parametrize(
     ("equation", "shapes"),
     [

@@ -10,7 +10,8 @@ from torch.func import grad, hessian, jacfwd, jacrev, vmap
 
 from counters import count
 from reference import assert_same
-from torch_bridge._graph import jax_op, ops, runtime
+from torch_bridge import jax_op, ops
+from torch_bridge._graph import runtime
 
 scaled_sine = jax_op(lambda x, scale: jnp.sin(x) * scale)
 

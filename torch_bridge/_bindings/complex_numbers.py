@@ -24,9 +24,9 @@ def _abs(self: Array) -> Array:
 
 complex_shapes = Fix(
     "complex_shapes",
-    "constant padding fails on complex; `view_as_real` aborts if transposed, as by `istft`",
+    "a complex value cannot pad; `view_as_real` aborts if transposed, as by `istft`",
     dtypes=COMPLEX,
-    example=lambda x: torch.view_as_real(F.pad(x, (2, -1), value=1.5)),
+    example=lambda x: torch.view_as_real(F.pad(x, (2, -1), value=1.5j)),
 )
 
 

@@ -125,8 +125,8 @@ def _linalg_inv_ex(stock: Kernel, A: torch.Tensor, check_errors: bool) -> tuple[
 
 @spliced
 def _first_zero_pivot(a: Array) -> Array:
-    """Counted from 1, or 0 if there is none."""
+    """Counted from 1, or 0 if there is none. The CPU factors the transpose."""
     size = a.shape[-1]
-    places = jnp.where(_pivots(_factor(a)[0]) == 0, jnp.arange(size, dtype=jnp.int32), size)
+    places = jnp.where(_pivots(_factor(a.mT)[0]) == 0, jnp.arange(size, dtype=jnp.int32), size)
     first = places.min(-1, initial=size)
     return jnp.where(first < size, first + 1, 0)

@@ -1,5 +1,6 @@
 """Ops that fail only in forward-mode differentiation, or only under torch.compile."""
 
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -9,13 +10,13 @@ from torch_bridge._bindings.arguments import aten
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._dispatch.kernels import kernel_at
 from torch_bridge._graph.splice import is_on_xla
-from torch_bridge._graph.transform_internals import in_forward_mode, is_traced
+from torch_bridge._graph.transform_internals import is_traced, real_inputs
 
 _CPU = torch.DispatchKeySet(torch.DispatchKey.CPU)
 
 jvp = Fix(
     "jvp",
-    "`torch.func.jvp` fails on a write to a view, as in circular padding, and on `quantile`",
+    "`torch.func.jvp` fails on a write to a view, as in circular padding",
     dtypes=(torch.float32, torch.float64),
     example=lambda x: torch.func.jvp(lambda x: F.pad(x, (1, 2), "circular"), (x[2:],), (x[2:],)),
 )
@@ -27,25 +28,19 @@ def _new_tangent(self: torch.Tensor, other: torch.Tensor, self_num_batch_dims: i
     return other.new_zeros((*self.shape[:self_num_batch_dims], *other.shape))
 
 
-@jvp.intercept(aten.lerp_.Tensor, key="Functionalize")
-def _lerp_(stock: Kernel, self: torch.Tensor, end: torch.Tensor, weight: torch.Tensor) -> Any:
-    """Functionalization's check of the shapes prints a tensor, which forward mode forbids there."""
-    if in_forward_mode() and is_on_xla(self):
-        return self.copy_(torch.lerp(self, end, weight))
-    return stock(self, end, weight)
-
-
 def _squeezed(x: torch.Tensor) -> torch.Tensor:
     return (x[2:3] + 1).squeeze_(0)
 
 
 def _example(x: torch.Tensor) -> torch.Tensor:
-    return torch.compile(_squeezed, backend="openxla")(x) if is_on_xla(x) else _squeezed(x)
+    fresh = FunctionType(_squeezed.__code__.replace(), globals())  # compiled code is cached
+    return torch.compile(fresh, backend="openxla")(x) if is_on_xla(x) else fresh(x)
 
 
 compiled_views = Fix(
     "compiled_views",
-    "`torch.compile` fails on `squeeze_` and its kin, and so on `quantile`, and on `alias_copy`",
+    "`torch.compile` fails on `squeeze_` and its kin, `quantile`, `alias_copy`, and writes to "
+    "two views of one tensor",
     dtypes=(torch.float32,),
     example=_example,
 )
@@ -63,3 +58,13 @@ def _as_strided_(stock: Kernel, self: torch.Tensor, *layout: Any) -> torch.Tenso
 def _copy(stock: Kernel, self: torch.Tensor) -> torch.Tensor:
     """torch_xla adds no node, and then compiles nothing for a graph that has no other."""
     return self.clone() if is_on_xla(self) else stock(self)
+
+
+@compiled_views.replace(
+    "torch._functorch._aot_autograd.runtime_wrappers.compute_overlapping_inputs"
+)
+def _overlapping_inputs(stock: Kernel, config: Any, inputs: list[Any], aliases: list[int]) -> Any:
+    """To Python every XLA view starts at 0, so its stand-in overlaps all others of its base."""
+    if all(inputs[i].device.type == "xla" for i in aliases):
+        inputs = real_inputs(config, inputs)
+    return stock(config, inputs, aliases)
