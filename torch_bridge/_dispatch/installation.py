@@ -10,7 +10,7 @@ import torch
 
 from torch_bridge._dispatch.fix import Fix
 from torch_bridge._dispatch.kernels import kernel_for
-from torch_bridge._graph.torch_internals import OpOverload, remove_kernels
+from torch_bridge._graph.torch_internals import OpOverload, key_named, remove_kernels
 
 # Another thread may be waiting for the GIL inside a kernel as we remove it. The dispatcher would
 # free that kernel under it, so removed ones are held for many more switches.
@@ -34,5 +34,5 @@ def override(kernels: Iterable[tuple[OpOverload, str, Callable[..., Any]]]) -> c
         undo.callback(remove_kernels, library)
         for op, key, kernel in kernels:
             library.impl(op, kernel, key, with_keyset=key != "XLA", allow_override=True)
-            undo.callback(_retired.append, torch.library.get_kernel(op, key))
+            undo.callback(_retired.append, torch.library.get_kernel(op, key_named(key)))
         return undo.pop_all()

@@ -33,6 +33,7 @@ __all__ = [
     "without_dispatch_modes",
 ]
 
+key_named = torch._C._parse_dispatch_key  # `torch.DispatchKey` lacks some, such as AutocastXLA
 is_functional = torch._is_functional_tensor
 to_functional = torch._to_functional_tensor
 from_functional = torch._from_functional_tensor
