@@ -55,7 +55,7 @@ def reduce(
         reduced = op(values, axes or [*range(values.dim())], keepdim, **options)
     if dims and ragged not in dims:
         ragged -= 0 if keepdim else sum(d < ragged for d in dims)
-        return tree_map(lambda part: _like(x, part, ragged), reduced)
+        return tree_map(lambda part: like(x, part, ragged), reduced)
     if op.overloadpacket is aten.mean and x._lengths is not None:
         values = values.to(reduced.dtype)
         reduced = _mean_of_filled(values, x._offsets, x._lengths, ragged - 1, axes, keepdim)
@@ -74,18 +74,18 @@ def softmax(op: OpOverload, x: NestedTensor, dim: int, half_to_float: bool) -> t
     if not dim:
         raise RuntimeError("softmax(): cannot normalize over the batch dim of a jagged tensor")
     if dim != x._ragged_idx:
-        return _like(x, op(_without_holes(op, x), dim - 1, half_to_float))
+        return like(x, op(_without_holes(op, x), dim - 1, half_to_float))
     if not x.is_floating_point():
         raise NotImplementedError(f"softmax(): needs floating-point input, got {x.dtype}")
-    values = _rows_first(x).float() if half_to_float else _rows_first(x)
-    return _like(x, _moved(_softmax(values, x._offsets, lengths=x._lengths), 0, dim - 1))
+    values = rows_first(x).float() if half_to_float else rows_first(x)
+    return like(x, moved(_softmax(values, x._offsets, lengths=x._lengths), 0, dim - 1))
 
 
 def to_padded(
     op: OpOverload, input: NestedTensor, padding: float, output_size: Sequence[int] | None = None
 ) -> torch.Tensor:
     """As on the CPU, only the ragged entry of `output_size` counts."""
-    x, values = input, _rows_first(input)
+    x, values = input, rows_first(input)
     if output_size is None:
         width = len(values) if x._maybe_max_seqlen is None else x._maybe_max_seqlen
     elif len(output_size) == x.dim() and output_size[x._ragged_idx] >= 0:
@@ -96,7 +96,7 @@ def to_padded(
         )
     padding = _as_element(padding, x.dtype)
     padded = _to_padded(values, x._offsets, padding, lengths=x._lengths, max_length=int(width))
-    return _moved(padded, 1, x._ragged_idx)
+    return moved(padded, 1, x._ragged_idx)
 
 
 def from_padded(
@@ -110,13 +110,13 @@ def from_padded(
     sum_S: int | None = None,
 ) -> NestedTensor:
     total = int(offsets[-1] if sum_S is None else sum_S)
-    values = _from_padded(_moved(padded, ragged_idx, 1), offsets, total_length=total)
-    values = _moved(values, 0, ragged_idx - 1)
+    values = _from_padded(moved(padded, ragged_idx, 1), offsets, total_length=total)
+    values = moved(values, 0, ragged_idx - 1)
     return view(values, offsets, dummy, None, ragged_idx, min_seqlen, max_seqlen)
 
 
 def _reduce_rows(op: OpOverload, x: NestedTensor, keepdim: bool, dtype: torch.dtype | None) -> Any:
-    values, options = _rows_first(x), {}
+    values, options = rows_first(x), {}
     if op is aten.sum.dim_IntList:
         options["dtype"] = dtype
     elif dtype is not None:
@@ -130,9 +130,9 @@ def _reduce_rows(op: OpOverload, x: NestedTensor, keepdim: bool, dtype: torch.dt
 def _without_holes(op: OpOverload, x: NestedTensor) -> torch.Tensor:
     """The values, with the identity of `op` in place of those that are in no row."""
     if x._lengths is None:
-        return _values(x)
-    filled = _fill_holes(_rows_first(x), x._offsets, x._lengths, _IDENTITIES.get(_name(op)[-3:]))
-    return _moved(filled, 0, x._ragged_idx - 1)
+        return values_of(x)
+    filled = _fill_holes(rows_first(x), x._offsets, x._lengths, _IDENTITIES.get(_name(op)[-3:]))
+    return moved(filled, 0, x._ragged_idx - 1)
 
 
 @jax_op
@@ -160,20 +160,20 @@ def _as_element(number: float, dtype: torch.dtype) -> float:
     return torch.full((2,), number, dtype=dtype, device="cpu")[0].item()
 
 
-def _values(x: NestedTensor) -> torch.Tensor:
+def values_of(x: NestedTensor) -> torch.Tensor:
     # In inference mode torch_xla can take no view of a tensor that was made outside it.
     return x._values if torch.is_inference_mode_enabled() else x.values()
 
 
-def _rows_first(x: NestedTensor) -> torch.Tensor:
-    return _moved(_values(x), x._ragged_idx - 1, 0)
+def rows_first(x: NestedTensor) -> torch.Tensor:
+    return moved(values_of(x), x._ragged_idx - 1, 0)
 
 
-def _moved(tensor: torch.Tensor, source: int, destination: int) -> torch.Tensor:
+def moved(tensor: torch.Tensor, source: int, destination: int) -> torch.Tensor:
     return tensor if source == destination else _moveaxis(tensor, source, destination)
 
 
-def _like(x: NestedTensor, values: torch.Tensor, ragged: int | None = None) -> NestedTensor:
+def like(x: NestedTensor, values: torch.Tensor, ragged: int | None = None) -> NestedTensor:
     """`values` in the rows of `x`."""
     seqlens = x._min_seqlen_tensor, x._max_seqlen_tensor
     return view(values, x._offsets, view_dummy(), x._lengths, ragged or x._ragged_idx, *seqlens)

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from torch_bridge._bindings.jagged import internals, layout, ops
+from torch_bridge._bindings.jagged import internals, layout, ops, products
 from torch_bridge._bindings.jagged.functionalization import functionalized, unwrapped
 from torch_bridge._bindings.jagged.internals import NestedTensor
 from torch_bridge._dispatch.fix import Fix, Kernel
@@ -59,6 +59,14 @@ _FUNCTIONS: dict[Any, Kernel] = {
     internals.nested_from_padded_tensor: functools.partial(
         ops.from_padded, aten._nested_from_padded_tensor.default
     ),
+    torch.matmul: products.matmul,
+    torch.linalg.matmul: products.matmul,
+    torch.Tensor.matmul: products.matmul,
+    torch.Tensor.__matmul__: products.matmul,
+    torch.bmm: products.bmm,
+    torch.Tensor.bmm: products.bmm,
+    torch.nn.functional.linear: products.linear,
+    torch.nn.functional.scaled_dot_product_attention: products.attention,
 }
 _NEED_THE_TENSORS_THEMSELVES = {"__get__", "__set__", "backward", "grad"}
 
