@@ -4,6 +4,7 @@ This is not public API: any name here may change in any release.
 """
 
 from xla_ops import _normalization as normalization
+from xla_ops import _optimizers as optimizers
 from xla_ops._embedding import Bags, Mode, bags_backward, reduce_bags
 from xla_ops._jagged.checks import check_lengths, check_offsets, check_shapes
 from xla_ops._jagged.rows import Rows
@@ -32,6 +33,7 @@ __all__ = [
     "is_exact",
     "normalization",
     "offsets_of",
+    "optimizers",
     "pair_numbers",
     "reduce_bags",
     "segment_reduce",

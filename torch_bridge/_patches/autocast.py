@@ -93,10 +93,10 @@ IN_FLOAT32 = (
 
 
 def _example(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    row = x[3].clone().requires_grad_()
+    wide = x[3].reshape(1, 3, 2)
     with torch.autocast(x.device.type, torch.bfloat16):
-        loss = F.huber_loss(row, x[2].bfloat16())
-        return torch.linalg.vecdot(x[3], x[3].bfloat16()), *torch.autograd.grad(loss, row)
+        attended = F.scaled_dot_product_attention(wide, wide, wide.bfloat16())
+        return attended, torch.linalg.vecdot(wide, wide.bfloat16())
 
 
 autocast = Fix(

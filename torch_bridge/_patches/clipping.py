@@ -1,0 +1,46 @@
+"""Clipping gradients. Importing torch_xla replaces `clip_grad_norm_` with its own."""
+
+from collections.abc import Iterable
+
+import torch
+
+from torch_bridge._dispatch.fix import Fix, Kernel
+from torch_bridge._graph.splice import is_on_xla
+
+
+def _example(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    weight = x[3].clone().requires_grad_()
+    weight.grad = x[2].clone()
+    clipping = torch.nn.utils if is_on_xla(x) else torch.nn.utils.clip_grad
+    norm = clipping.clip_grad_norm_([weight], 5.0, foreach=True)
+    torch.nn.utils.clip_grad_value_([weight], 3.0, foreach=True)
+    return norm, weight.grad
+
+
+clip_grad = Fix(
+    "clip_grad",
+    "refuses `foreach=True`; `clip_grad_norm_` does not spread a NaN norm to the gradients",
+    dtypes=(torch.float32,),
+    example=_example,
+)
+
+
+@clip_grad.replace("torch.nn.utils.clip_grad._device_has_foreach_support")
+def _has_foreach(stock: Kernel, device: torch.device) -> bool:
+    """Asked only for `foreach=True`, so the default stays a loop over the tensors."""
+    return device.type == "xla" or stock(device)
+
+
+@clip_grad.replace("torch.nn.utils.clip_grad_norm_")
+def _clip_grad_norm(
+    stock: Kernel,
+    parameters: torch.Tensor | Iterable[torch.Tensor],
+    max_norm: float,
+    norm_type: float = 2.0,
+    error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
+) -> torch.Tensor:
+    parameters = [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)
+    needs_torch = foreach or any(is_on_xla(parameter.grad) for parameter in parameters)
+    clip = torch.nn.utils.clip_grad.clip_grad_norm_ if needs_torch else stock
+    return clip(parameters, max_norm, norm_type, error_if_nonfinite, foreach)
