@@ -59,6 +59,19 @@ def test_a_gru_that_is_bidirectional_by_position(device):
     assert_close(*results, check_device=False)
 
 
+def test_lengths_that_are_sorted_on_the_device(device):
+    results = []
+    for place in (device, "cpu"):
+        x, lengths = sample(3, 3).to(place).requires_grad_(), torch.tensor([1, 3, 2]).to(place)
+        data = pack_padded_sequence(x, lengths, enforce_sorted=False).data
+        data.square().sum().backward()
+        order, rows = lengths.sort().indices, x.detach()
+        moved = rows.index_copy(0, order, rows), rows.clone().index_add_(0, order, rows, alpha=2)
+        chosen = rows.index_select(1, lengths.max(0).indices), nn.functional.embedding(order, rows)
+        results.append([data, x.grad, *moved, *chosen])
+    assert_close(*results, check_device=False)
+
+
 def test_packing_in_inference_mode(device):
     results = []
     for place in (device, "cpu"):

@@ -10,7 +10,7 @@ from torch_bridge._dispatch.dtypes import FLOATS
 from torch_bridge._dispatch.examples import with_gradient
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._graph.splice import is_on_xla
-from torch_bridge._graph.torch_internals import OpOverload
+from torch_bridge._graph.torch_internals import OpOverload, is_tracing_without_data
 
 aten = torch.ops.aten
 
@@ -41,6 +41,29 @@ def _pack_padded_sequence(
     positions = torch.arange(grid.numel(), device="cpu").reshape(grid)
     chosen, batch_sizes = op(positions, lengths.cpu(), batch_first)
     return input.flatten(0, 1).index_select(0, chosen.to(input.device)), batch_sizes
+
+
+@packing.route(
+    aten.index_select.default,
+    aten.index_add.default,
+    aten.index_add_.default,
+    aten.index_copy.default,
+    aten.index_copy_.default,
+    aten.embedding.default,
+    key="Functionalize",
+)
+def _with_index_of_its_own(
+    op: OpOverload, stock: Kernel, keys: torch.DispatchKeySet, /, *args: Any, **kwargs: Any
+) -> torch.Tensor:
+    """torch_xla aborts the process on an index that is one of several results of a node.
+
+    Sorting lengths on the device gives such an index, as do `max` and `topk`.
+    """
+    values, place = list(args), 1 if op is aten.embedding.default else 2
+    index = values[place]
+    if is_on_xla(index) and index.dim() < 2 and not is_tracing_without_data():
+        values[place] = torch.expand_copy(index, index.shape)
+    return stock(keys, *values, **kwargs)
 
 
 def _torch_gru() -> type[nn.GRU]:
