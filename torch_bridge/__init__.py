@@ -15,13 +15,17 @@ from torch_bridge._diagnostics.comparison import (  # noqa: E402
     assert_matches_cpu,
     compare,
 )
-from torch_bridge._diagnostics.watch import watch_nonfinite  # noqa: E402
+from torch_bridge._diagnostics.report import Difference, Report  # noqa: E402
+from torch_bridge._diagnostics.watch import Watch, watch_nonfinite  # noqa: E402
 from torch_bridge._graph.call_stablehlo import call_stablehlo  # noqa: E402
 from torch_bridge._graph.jax_op import jax_op  # noqa: E402
 from torch_bridge._switch import disable, enable, enabled  # noqa: E402
 
 __all__ = [
     "Comparison",
+    "Difference",
+    "Report",
+    "Watch",
     "assert_matches_cpu",
     "call_stablehlo",
     "compare",

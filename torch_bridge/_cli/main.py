@@ -1,11 +1,12 @@
 """The command line: `doctor`, `ops` and `run`."""
 
 import argparse
+import importlib.util
 from pathlib import Path
 
 from torch_bridge._cli.doctor import doctor
 from torch_bridge._cli.op_table import op_table
-from torch_bridge._cli.run import run_script
+from torch_bridge._cli.run import run_program
 from torch_bridge._switch import select_fixes
 
 
@@ -16,8 +17,14 @@ def main() -> int:
     check.add_argument("names", nargs="*", metavar="FIX", help="check only these")
     check.add_argument("--all-dtypes", action="store_true", help="every dtype, not the usual five")
     commands.add_parser("ops", help="list the fixes")
-    run = commands.add_parser("run", help="run a script with the fixes on")
+    run = commands.add_parser("run", help="run a script or a module with the fixes on")
     run.add_argument("--strict", action="store_true", help="as `enable(strict=True)`")
+    run.add_argument(
+        "--report",
+        action="store_true",
+        help="at the end, print the fixes used, the ops run on the host and the graphs compiled",
+    )
+    run.add_argument("-m", dest="module", action="store_true", help="SCRIPT names a module")
     # One list, as argparse would drop a `--` that follows the script.
     run.add_argument("script", nargs=argparse.PARSER, metavar="SCRIPT", help="and its arguments")
     options = parser.parse_args()
@@ -25,13 +32,19 @@ def main() -> int:
     if options.command == "ops":
         print(op_table())
         return 0
-    if options.command == "run" and not Path(options.script[0]).is_file():
-        parser.error(f"there is no script at {options.script[0]}")
+    if options.command == "run":
+        program, *args = options.script
+        if not options.module and not Path(program).is_file():
+            parser.error(f"there is no script at {program}")
+        # Only the top level, as to look inside a package would import it with the fixes off.
+        package = program.partition(".")[0]
+        if options.module and not (package and importlib.util.find_spec(package)):
+            parser.error(f"there is no module named {program}")
     try:
         select_fixes(getattr(options, "names", None), None)
     except (ImportError, ValueError) as error:
         parser.error(str(error))
     if options.command == "doctor":
         return 0 if doctor(options.names, options.all_dtypes) else 1
-    run_script(options.script[0], options.script[1:], strict=options.strict)
+    run_program(program, args, module=options.module, strict=options.strict, report=options.report)
     return 0

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 
-Kind = Literal["nan", "infinity", "dtype", "shape", "value", "exception"]
+Kind = Literal["nan", "infinity", "dtype", "shape", "value", "scale", "exception", "tie"]
 Tolerances = Mapping[torch.dtype, tuple[float, float]]
 
 # (rtol, atol). Integers and bools must be equal.
@@ -106,6 +106,12 @@ def exception_mismatch(cpu: Exception | None, device: Exception | None) -> Misma
     if type(cpu) is type(device):
         return None
     return Mismatch("exception", f"the CPU {_outcome(cpu)}; the device {_outcome(device)}")
+
+
+def sizes_of(x: torch.Tensor) -> torch.Tensor:
+    """The absolute values of `x`, with 0 for what is not finite and for masks."""
+    sizes = in_wider_dtype(x.to_dense()).abs()
+    return torch.where(sizes < torch.finfo(x.dtype).max / 2, sizes, 0) if is_inexact(x) else sizes
 
 
 def is_inexact(x: torch.Tensor) -> bool:

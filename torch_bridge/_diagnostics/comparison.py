@@ -1,38 +1,23 @@
 """`compare`: the same program on the CPU and on the device."""
 
-import contextlib
 import dataclasses
 import io
-import math
-import random
-import traceback
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any
 
-import numpy as np
 import torch
 
-from torch_bridge._diagnostics.agreement import (
-    Mismatch,
-    Tolerances,
-    checked_tolerances,
-    exception_mismatch,
-    find_mismatch,
-    in_wider_dtype,
-    is_inexact,
-    tolerance_of,
-)
+from torch_bridge._diagnostics.agreement import Tolerances, checked_tolerances
+from torch_bridge._diagnostics.draws import is_random
+from torch_bridge._diagnostics.program import Program
 from torch_bridge._diagnostics.progress import Progress
-from torch_bridge._diagnostics.relocation import KeepOnCpu, Relocation
 from torch_bridge._diagnostics.remedy import fix_for, fix_that_binds
 from torch_bridge._diagnostics.replay import Replay
-from torch_bridge._diagnostics.report import Difference, Fallback, Report
+from torch_bridge._diagnostics.report import Difference, Fallback, Report, difference_at
 from torch_bridge._diagnostics.script import reproduction
-from torch_bridge._diagnostics.sites import Site, is_users
+from torch_bridge._diagnostics.ties import broken_ties
+from torch_bridge._diagnostics.whole import compare_whole
 from torch_bridge._graph import runtime
-from torch_bridge._graph.torch_internals import keystr, tree_flatten_with_path
-
-_CPU = torch.device("cpu")
 
 
 def compare(fn_or_module: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
@@ -42,8 +27,15 @@ def compare(fn_or_module: Callable[..., Any], /, *args: Any, **kwargs: Any) -> R
     carried from earlier ops is never blamed. If all agree, the program's outputs are compared.
 
     The model and the inputs may be on either side. Copies of them are run, so they and the random
-    state stay as they were. The fixes are on or off as `enable()` left them. Every keyword goes to
-    the program; `Comparison` takes the options.
+    state stay as they were. The fixes are on or off as `enable()` left them.
+
+    Args:
+        fn_or_module: The program. It runs several times.
+        *args: Its inputs.
+        **kwargs: Its keyword inputs. `Comparison` takes the options of the comparison itself.
+
+    Returns:
+        A `Report`, which is true if the two sides agree.
 
     >>> compare(torch.nn.Linear(4, 2), torch.ones(3, 4)).ok
     True
@@ -96,10 +88,11 @@ class Comparison:
         device = torch.device(self.device or "xla")
         if device.type == "xla" and device.index is None:
             device = runtime.device()
-        program = _Program(fn_or_module, args, kwargs, self.backward, device)
+        program = Program(fn_or_module, args, kwargs, self.backward, device)
         with Progress() as progress:
             replay = Replay(device, self.tolerances, progress)
-            error = program.run(device, replay).error
+            outcome = program.op_by_op(replay)
+            error = outcome.error
             differences = list(self._differences(replay, device))
             notes = _reasons_against_whole(replay)
             if differences and error:
@@ -108,9 +101,15 @@ class Comparison:
                 raise error
             elif error or not (differences or notes):
                 progress.show("running the whole program on both sides", at_once=True)
-                differences = self._compare_whole(program)
+                differences = compare_whole(program, self.tolerances, random=bool(replay.random))
                 if error and not differences:
                     notes.append(f"Only the outputs were compared after this error: {error!r:.200}")
+                if replay.random:
+                    notes.append(
+                        "Only the dtype, finiteness and scale of the outputs were compared, as "
+                        f"they depend on random ops ({', '.join(sorted(replay.random))})."
+                    )
+        differences += broken_ties(outcome.modules, device)
         if not replay.checked:
             notes.append("No op was checked: the program computed nothing on the device.")
         if replay.narrow_sums:
@@ -123,10 +122,17 @@ class Comparison:
             for (site, op), count in replay.fallbacks.items()
         ]
         script = None
-        if replay.findings:
+        if replay.findings and not is_random(replay.findings[0].example.op):
             call = replay.findings[0].example
             script = reproduction(call, differences[0], device, self.tolerances)
-        return Report(tuple(differences), tuple(fallbacks), replay.checked, tuple(notes), script)
+        return Report(
+            tuple(differences),
+            tuple(fallbacks),
+            replay.checked,
+            tuple(notes),
+            len(replay.findings),
+            script,
+        )
 
     def assert_matches_cpu(
         self, fn_or_module: Callable[..., Any], /, *args: Any, **kwargs: Any
@@ -143,147 +149,12 @@ class Comparison:
             forward_op = replay.places[site].forward_op
             if (key := (id(example), forward_op)) not in fixes:
                 fixes[key] = fix_for(example, forward_op, device, self.tolerances)
-            yield _difference(replay.sites[site], mismatch, fixes[key])
-
-    def _compare_whole(self, program: "_Program") -> list[Difference]:
-        """Find what no single op shows: fusion, a branch on the device, or rounding that grows."""
-        cpu = program.run(_CPU, KeepOnCpu(program.device))
-        device = program.run(program.device)
-        if mismatch := exception_mismatch(cpu.error, device.error):
-            site = Site("the program", None, _raised_at(device.error or cpu.error), False)
-            return [_difference(site, mismatch)]
-        if cpu.error:
-            raise cpu.error
-        # A gradient that is zero in theory holds only rounding, on the scale of the others.
-        scale = max(map(_magnitude, cpu.gradients.values()), default=0.0)
-        return [
-            *self._compare_results(cpu.outputs, device.outputs, scale=None),
-            *self._compare_results(cpu.gradients, device.gradients, scale=scale),
-        ]
-
-    def _compare_results(
-        self, cpu: dict[str, torch.Tensor], device: dict[str, torch.Tensor], scale: float | None
-    ) -> Iterator[Difference]:
-        for name in cpu | device:
-            mismatch: Mismatch | None
-            if name in cpu and name in device:
-                # Rounding adds up over a program, so half of the digits must agree.
-                rtol = math.sqrt(tolerance_of(cpu[name].dtype, self.tolerances)[0])
-                slack = rtol * (_magnitude(cpu[name]) if scale is None else scale)
-                mismatch = find_mismatch(cpu[name], device[name], self.tolerances, [slack])
-            else:
-                mismatch = Mismatch(
-                    "shape", f"only the {'CPU' if name in cpu else 'device'} has it"
-                )
-            if mismatch:
-                yield _difference(Site(name, None, None, backward=scale is not None), mismatch)
-
-
-class _Outcome(NamedTuple):
-    outputs: dict[str, torch.Tensor]
-    gradients: dict[str, torch.Tensor]
-    error: Exception | None = None
-
-
-@dataclasses.dataclass(frozen=True)
-class _Program:
-    fn: Callable[..., Any]
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    backward: bool
-    device: torch.device
-
-    def run(self, device: torch.device, mode: Any = None) -> _Outcome:
-        """Run a fresh copy on `device`, under `mode`, and bring its results to the CPU."""
-        relocation = Relocation(device)
-        fn = relocation.copy(self.fn, "")
-        args = relocation.copy(self.args, "args", private=True)
-        kwargs = relocation.copy(self.kwargs, "kwargs", private=True)
-        with (
-            _fork_rng(self.device),
-            torch.set_grad_enabled(self.backward or torch.is_grad_enabled()),
-        ):
-            try:
-                with mode or contextlib.nullcontext():
-                    outputs = _tensors_in(fn(*args, **kwargs), "output")
-                    roots = [output for output in outputs.values() if output.requires_grad]
-                    if self.backward and roots:
-                        torch.autograd.backward(roots, _cotangents(roots))
-                leaves = [(name, x) for name, x in relocation.tensors if x.is_leaf]
-                gradients = {f"gradient of {n}": x.grad for n, x in leaves if x.grad is not None}
-                if device.type == "xla":
-                    runtime.compute(
-                        [x for x in (outputs | gradients).values() if x.device == device]
-                    )
-                outcome = _Outcome(_on_cpu(outputs), _on_cpu(gradients))
-            except Exception as error:
-                return _Outcome({}, {}, error)
-        if self.backward and not roots:
-            raise ValueError(
-                "backward=True needs an output that requires a gradient, and there is none. "
-                "Call `requires_grad_()` on an input or on the model."
-            )
-        return outcome
-
-
-def _tensors_in(value: Any, name: str) -> dict[str, torch.Tensor]:
-    """The tensors and numbers of a nested result, by path."""
-    if isinstance(value, torch.Tensor):
-        parts = value.unbind() if value.is_nested else None
-        return {name: value} if parts is None else _tensors_in(parts, name)
-    if isinstance(value, bool | int | float | complex | np.number | np.bool_ | np.ndarray):
-        is_numeric = np.asarray(value).dtype.kind in "biufc"
-        dtype = torch.float32 if type(value) is float else None  # most come from `item()`
-        return {name: torch.tensor(value, dtype=dtype)} if is_numeric else {}
-    if isinstance(value, Mapping):
-        members = [(f"[{key!r}]", member) for key, member in value.items()]
-    elif dataclasses.is_dataclass(value):
-        members = [(f".{f.name}", getattr(value, f.name)) for f in dataclasses.fields(value)]
-    else:
-        children, _ = tree_flatten_with_path(value, is_leaf=lambda x: x is not value)
-        members = [(keystr(path), member) for path, member in children if path]
-    return {k: x for step, member in members for k, x in _tensors_in(member, name + step).items()}
-
-
-def _on_cpu(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    return {name: tensor.detach().cpu() for name, tensor in tensors.items()}
-
-
-def _cotangents(outputs: list[torch.Tensor]) -> list[torch.Tensor]:
-    """1 for a loss. Otherwise random, as the gradient of a softmax's or a norm's sum is zero."""
-    generator = torch.Generator().manual_seed(0)
-    draws = [
-        torch.randn(y.shape, generator=generator) if y.ndim else torch.ones(()) for y in outputs
-    ]
-    return [draw.to(y.dtype).to(y.device) for draw, y in zip(draws, outputs, strict=True)]
-
-
-@contextlib.contextmanager
-def _fork_rng(device: torch.device) -> Iterator[None]:
-    with contextlib.ExitStack() as restore:
-        restore.callback(random.setstate, random.getstate())
-        restore.callback(np.random.set_state, np.random.get_state())
-        restore.callback(torch.set_rng_state, torch.get_rng_state())
-        if device.type == "xla":
-            restore.enter_context(runtime.fork_rng())
-        elif device.type != "cpu":
-            restore.enter_context(torch.random.fork_rng([device], device_type=device.type))
-        yield
-
-
-def _magnitude(x: torch.Tensor) -> float:
-    """The largest value in `x` that is not a mask."""
-    if not x.numel() or not is_inexact(x):
-        return 0.0
-    sizes = in_wider_dtype(x.to_dense()).abs()
-    return float(torch.where(sizes < torch.finfo(x.dtype).max / 2, sizes, 0).max())
+            yield difference_at(replay.sites[site], mismatch, fixes[key])
 
 
 def _reasons_against_whole(replay: Replay) -> list[str]:
     """What keeps the whole program from being compared."""
     reasons = []
-    if replay.random:
-        reasons.append(f"random ops were skipped ({', '.join(sorted(replay.random))})")
     if ops := sorted(replay.without_cpu_kernel):
         reasons.append(f"ops that cannot run on the CPU were skipped ({', '.join(ops)})")
     if ops := sorted(replay.other_choices):
@@ -293,13 +164,3 @@ def _reasons_against_whole(replay: Replay) -> list[str]:
     if replay.used_autocast:
         reasons.append("autocast picks dtypes by device")
     return [f"The program's outputs were not compared: {reason}." for reason in reasons]
-
-
-def _difference(site: Site, mismatch: Mismatch, fix: str | None = None) -> Difference:
-    return Difference(**vars(site), **vars(mismatch), fix=fix)
-
-
-def _raised_at(error: Exception | None) -> str | None:
-    frames = traceback.walk_tb(error.__traceback__ if error else None)
-    sources = [f"{frame.f_code.co_filename}:{line}" for frame, line in frames if is_users(frame)]
-    return sources[-1] if sources else None

@@ -1,73 +1,119 @@
-"""A private copy of a program on another device, so that running it changes nothing."""
+"""A private copy of a program on another device, so that running it changes nothing.
+
+`copy.deepcopy` does the copying. A search first fills in its memo: each tensor maps to a copy on
+the device, and whatever leads to no tensor, such as a lock or a file, maps to itself. Functions
+are not copied. Their variables, such as the model in `lambda x: model(x)`, are rebound for the run.
+"""
 
 import collections
+import contextlib
 import copy
 import functools
-import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
-
-from torch_bridge._graph.torch_internals import tree_map
 
 # How many functions and plain objects in a row are searched for tensors.
 _REACH = 4
+_MUTABLE = (dict, list, set, collections.deque)
+_WRAPPERS = (tuple, functools.partial, types.MethodType)
+# A name, its value and its setter.
+_Variable = tuple[str, Any, Callable[[Any], None]]
 
 
 class Relocation:
-    """Copies values with their tensors on `device`.
-
-    Unlike `copy.deepcopy` it follows closures and globals, as in `lambda x: model(x)`, takes
-    tensors that have a history, and shares what cannot be copied, such as a lock or a file.
-
-    A run may fill an empty cache, so the containers of inputs and models are `private`: always
-    copied. Those of closures and globals, such as a log, are shared unless they hold a tensor.
-    """
+    """Copies values with their tensors on `device`."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._copies: dict[int, tuple[Any, Any]] = {}  # holding the original keeps its id its own
+        self._memo: dict[int, Any] = {}
+        self._seen: dict[int, Any] = {}  # holding a value keeps its id its own
+        self._unfilled: list[tuple[Callable[[Any, Any], None], dict[Any, Any]]] = []
+        self._variables: list[list[_Variable]] = []
         # Every tensor that was copied, with the name that the user knows it by.
         self.tensors: list[tuple[str, torch.Tensor]] = []
+        self.modules: list[tuple[str, torch.nn.Module]] = []  # the originals
 
-    def copy(self, value: Any, name: str, reach: int = _REACH, *, private: bool = False) -> Any:
-        if id(value) not in self._copies:
-            self._copies[id(value)] = value, value  # what a cycle finds
-            self._copies[id(value)] = value, self._make(value, name, reach, private)
-        return self._copies[id(value)][1]
+    @contextlib.contextmanager
+    def copies(self, fn: Any, args: Any, kwargs: Any) -> Iterator[Any]:
+        """Copies of the three, which are good until the block ends."""
+        self._search(fn, "", _REACH, private=False)
+        self._search(args, "args", _REACH, private=True)
+        self._search(kwargs, "kwargs", _REACH, private=True)
+        for assign, members in self._unfilled:
+            for key, old in members.items():
+                new = copy.deepcopy(old, self._memo)
+                # Such as an optimizer's state before its first step.
+                assign(key, copy.copy(old) if new is old and isinstance(old, _MUTABLE) else new)
+        with contextlib.ExitStack() as restore:
+            for variables in self._variables:
+                copies = [copy.deepcopy(old, self._memo) for _, old, _ in variables]
+                if any(new is not old for new, (_, old, _) in zip(copies, variables, strict=True)):
+                    for new, (_, old, rebind) in zip(copies, variables, strict=True):
+                        restore.callback(rebind, old)  # the run may assign any of them
+                        rebind(new)
+            yield copy.deepcopy((fn, args, kwargs), self._memo)
 
-    def _make(self, value: Any, name: str, reach: int, private: bool) -> Any:
-        match value:
-            case torch.Tensor():
-                return self._tensor(value, name)
-            case torch.Generator():
-                return value.clone_state()
-            case torch.jit.ScriptModule():
-                return copy.deepcopy(value).to(self._device)
-            case torch.nn.Module():
-                return self._module(value, name)
-            case dict():
-                return self._dict(value, name, reach, private)
-            case list() | tuple():
-                return self._sequence(value, name, reach, private)
-            case set() | collections.deque() if private:
-                return copy.copy(value)
-            case types.MethodType():
-                owner = self.copy(value.__self__, name, reach)
-                return types.MethodType(value.__func__, owner)
-            case functools.partial():
-                fn, args, kwargs = self.copy((value.func, value.args, value.keywords), name, reach)
-                return functools.partial(fn, *args, **kwargs)
-            case types.BuiltinMethodType() if isinstance(value.__self__, torch.Tensor):
-                return getattr(self.copy(value.__self__, name), value.__name__)
-            case types.FunctionType() if reach:
-                return self._function(value, reach - 1)
-            case type() | types.ModuleType() | types.FunctionType():
-                return value
-        return self._object(value, name, reach - 1, private) if reach else value
+    def _search(self, value: Any, name: str, reach: int, private: bool) -> bool:
+        """Whether `value` is to be copied.
+
+        A run may fill an empty cache, so the containers of inputs and models are `private`: always
+        copied. Those of closures and globals, such as a log, are shared unless they hold a tensor.
+        """
+        key = id(value)
+        if key not in self._seen:
+            self._seen[key] = self._memo[key] = value
+            self._decide(value, name, reach, private)
+        return key not in self._memo or self._memo[key] is not value
+
+    def _decide(self, value: Any, name: str, reach: int, private: bool) -> None:
+        key = id(value)
+        if isinstance(value, torch.Tensor):
+            self._memo[key] = self._tensor(value, name)
+        elif isinstance(value, torch.Generator):
+            self._memo[key] = value.clone_state()
+        elif isinstance(value, torch.jit.ScriptModule):
+            self._memo[key] = clone = copy.deepcopy(value)  # it copies itself, and ignores a memo
+            for path, tensor in value.state_dict(keep_vars=True).items():
+                *owner, member = path.split(".")
+                moved = self._tensor(tensor, f"{name}.{path}".lstrip("."))
+                setattr(functools.reduce(getattr, owner, clone), member, moved)
+        elif isinstance(value, torch.nn.Module):
+            self.modules.append((name, value))
+            self._copy_by_attribute(value)
+            # Parameters and children come first, so that they get the names of a `state_dict`.
+            for member, part in (value._parameters | value._modules | vars(value)).items():
+                self._search(part, f"{name}.{member}".lstrip("."), _REACH, private=True)
+        elif isinstance(value, _MUTABLE + _WRAPPERS):
+            copied = [self._search(x, name + step, reach, private) for step, x in _items(value)]
+            if any(copied) or (private and isinstance(value, _MUTABLE)):
+                del self._memo[key]
+                if isinstance(value, dict) and hasattr(type(value), "__getattr__"):
+                    self._memo[key] = copy.copy(value)  # it may take `__deepcopy__` for a key
+                    self._unfilled.append((self._memo[key].__setitem__, value))
+        elif isinstance(value, types.BuiltinMethodType) and torch.is_tensor(value.__self__):
+            self._search(value.__self__, name, reach, private)
+            self._memo[key] = getattr(self._memo[id(value.__self__)], value.__name__)
+        elif reach and isinstance(value, types.FunctionType):
+            self._variables.append(variables := list(_variables(value)))
+            for variable, part, _ in variables:
+                self._search(part, variable, reach - 1, private=False)
+        elif reach and not isinstance(value, type | types.ModuleType):
+            # An object that is not plain may own a resource, so only a tensor is reason to copy it.
+            private &= _is_plain(value)
+            parts = _attributes(value).items()
+            copied = [self._search(x, f"{name}.{k}", reach - 1, private) for k, x in parts]
+            if any(copied):
+                self._copy_by_attribute(value)
+
+    def _copy_by_attribute(self, value: Any) -> None:
+        """Unlike `deepcopy`, keep what `__getstate__` leaves out, as an optimizer's does."""
+        is_plain = isinstance(value, torch.nn.Module) or _is_plain(value)
+        clone = object.__new__(type(value)) if is_plain else copy.copy(value)
+        self._memo[id(value)] = clone
+        self._unfilled.append((functools.partial(object.__setattr__, clone), _attributes(value)))
 
     def _tensor(self, tensor: torch.Tensor, name: str) -> torch.Tensor:
         if torch.nn.parameter.is_lazy(tensor):
@@ -82,120 +128,43 @@ class Relocation:
             leaf.grad = tensor.grad.detach().to(self._device, copy=True)
         return leaf
 
-    def _module(self, module: torch.nn.Module, name: str) -> torch.nn.Module:
-        clone = object.__new__(type(module))
-        self._copies[id(module)] = module, clone
-        for table in (module._parameters, module._modules):
-            for key, member in table.items():
-                self.copy(member, f"{name}.{key}".lstrip("."))
-        for key, value in vars(module).items():
-            vars(clone)[key] = self.copy(value, f"{name}.{key}".lstrip("."), private=True)
-        return clone
 
-    def _dict(self, value: dict[Any, Any], name: str, reach: int, private: bool) -> Any:
-        keys = [self.copy(key, name, reach) for key in value]
-        items = [
-            self.copy(item, _item_name(name, key), reach, private=private)
-            for key, item in value.items()
-        ]
-        if not private and _same(keys, value) and _same(items, value.values()):
-            return value
-        clone = copy.copy(value)
-        for (old_key, old_item), key, item in zip(value.items(), keys, items, strict=True):
-            if key is not old_key:  # an optimizer's state is keyed by parameter
-                del clone[old_key]
-            if key is not old_key or item is not old_item:
-                clone[key] = item
-        return clone
-
-    def _sequence(self, value: Any, name: str, reach: int, private: bool) -> Any:
-        items = [
-            self.copy(item, f"{name}[{i}]", reach, private=private) for i, item in enumerate(value)
-        ]
-        if _same(items, value):
-            return copy.copy(value) if private and isinstance(value, list) else value
-        return getattr(type(value), "_make", type(value))(items)
-
-    def _function(self, fn: types.FunctionType, reach: int) -> Callable[..., Any]:
-        code, cells = (
-            fn.__code__,
-            dict(zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True)),
-        )
-        closure = [self._cell(cell, name, reach) for name, cell in cells.items()]
-        is_torchs = f"{fn.__globals__.get('__name__')}.".startswith(("torch.", "torch_bridge._"))
-        names = [] if is_torchs else [name for name in _names(code) if name in fn.__globals__]
-        used = {name: self.copy(fn.__globals__[name], name, reach) for name in names}
-        defaults = self.copy(fn.__defaults__, "defaults", reach)
-        keywords = self.copy(fn.__kwdefaults__, "defaults", reach)
-        same_globals = _same(used.values(), map(fn.__globals__.get, used))
-        originals = [*cells.values(), fn.__defaults__, fn.__kwdefaults__]
-        if same_globals and _same([*closure, defaults, keywords], originals):
-            return fn
-        scope = fn.__globals__ if same_globals else fn.__globals__ | used
-        clone = types.FunctionType(code, scope, fn.__name__, defaults, tuple(closure))
-        clone.__kwdefaults__ = keywords
-        vars(clone).update(vars(fn))
-        return clone
-
-    def _cell(self, cell: types.CellType, name: str, reach: int) -> types.CellType:
-        try:
-            value = cell.cell_contents
-        except ValueError:  # the variable is not assigned yet
-            return cell
-        clone = self.copy(value, name, reach)
-        return cell if clone is value else types.CellType(clone)
-
-    def _object(self, value: Any, name: str, reach: int, private: bool) -> Any:
-        slots = [
-            slot for slot in getattr(type(value), "__slots__", ()) if not slot.startswith("__")
-        ]
-        state = {slot: getattr(value, slot) for slot in slots if hasattr(value, slot)}
-        state |= getattr(value, "__dict__", {})
-        # Any other object may own a resource, so only a tensor is reason enough to copy it.
-        is_plain = type(value).__new__ is object.__new__ and not hasattr(type(value), "__del__")
-        private &= is_plain
-        copied = {k: self.copy(v, f"{name}.{k}", reach, private=private) for k, v in state.items()}
-        if _same(copied.values(), state.values()):
-            return value
-        clone = object.__new__(type(value)) if is_plain else copy.copy(value)
-        for key, item in copied.items():
-            # Such as an optimizer's state before its first step.
-            is_shared = item is state[key] and isinstance(item, dict | list | set)
-            object.__setattr__(clone, key, copy.copy(item) if is_shared else item)
-        return clone
+def _items(value: Any) -> list[tuple[str, Any]]:
+    """What a container or a wrapper holds, each with the step that its name gains."""
+    if isinstance(value, functools.partial):
+        return [("", value.func), ("", value.args), ("", value.keywords)]
+    if isinstance(value, types.MethodType):
+        return [("", value.__self__)]
+    if isinstance(value, dict):  # an optimizer's state is keyed by parameter
+        items = [(f"[{k!r}]" if isinstance(k, str | int) else "", x) for k, x in value.items()]
+        return [("", key) for key in value] + items
+    return [(f"[{i}]", item) for i, item in enumerate(value)]
 
 
-class KeepOnCpu(TorchFunctionMode):
-    """Runs a program on the CPU even where it names its device, as in `x.to(device)`."""
+def _attributes(value: Any) -> dict[str, Any]:
+    slots = [slot for slot in getattr(type(value), "__slots__", ()) if not slot.startswith("__")]
+    filled = {slot: getattr(value, slot) for slot in slots if hasattr(value, slot)}
+    return filled | dict(getattr(value, "__dict__", {}))
 
-    def __init__(self, device: torch.device) -> None:
-        super().__init__()
-        self._type = device.type
 
-    def __torch_function__(
-        self, fn: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        # The device's own package, as in `torch_xla.sync()`, must still find its device.
-        if not sys._getframe(1).f_globals.get("__name__", "").startswith(f"torch_{self._type}"):
-            args, kwargs = tree_map(self._to_cpu, (args, kwargs))
-        return fn(*args, **(kwargs or {}))
+def _is_plain(value: Any) -> bool:
+    return type(value).__new__ is object.__new__ and not hasattr(type(value), "__del__")
 
-    def _to_cpu(self, value: Any) -> Any:
-        if isinstance(value, torch.Tensor):
-            return value if value.is_cpu or value.device.type != self._type else value.cpu()
-        names_device = isinstance(value, str | torch.device)
-        return "cpu" if names_device and str(value).partition(":")[0] == self._type else value
+
+def _variables(fn: types.FunctionType) -> Iterator[_Variable]:
+    """What `fn` can read: closure, globals and defaults."""
+    for name, cell in zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # the variable is not assigned yet
+            yield name, cell.cell_contents, functools.partial(setattr, cell, "cell_contents")
+    scope = fn.__globals__
+    if not f"{scope.get('__name__')}.".startswith(("torch.", "torch_bridge._")):
+        for name in filter(scope.__contains__, _names(fn.__code__)):
+            yield name, scope[name], functools.partial(scope.__setitem__, name)
+    for name in ("__defaults__", "__kwdefaults__"):
+        yield "defaults", getattr(fn, name), functools.partial(setattr, fn, name)
 
 
 def _names(code: types.CodeType) -> list[str]:
     """The global names that `code` and the functions inside it may use."""
     inner = [const for const in code.co_consts if isinstance(const, types.CodeType)]
     return [*code.co_names, *(name for const in inner for name in _names(const))]
-
-
-def _item_name(name: str, key: Any) -> str:
-    return f"{name}[{key!r}]" if isinstance(key, str | int) else name
-
-
-def _same(copies: Any, originals: Any) -> bool:
-    return all(a is b for a, b in zip(copies, originals, strict=True))

@@ -1,17 +1,22 @@
 """Which fix, of those that are off, would remove a difference."""
 
+import bisect
+from collections.abc import Callable
+
 import torch
 
 from torch_bridge import _switch
 from torch_bridge._diagnostics.agreement import Tolerances
 from torch_bridge._diagnostics.call import Call
+from torch_bridge._diagnostics.draws import is_random, random_op_mismatch
 from torch_bridge._diagnostics.verdict import judge
+from torch_bridge._dispatch.fix import Fix
 from torch_bridge._switch import all_fixes
 
 
 def fix_that_binds(op: object, key: str | None = None) -> str | None:
     """The fix, off now, that replaces `op` at the dispatch key `key`, or at any."""
-    off = (fix for name, fix in all_fixes().items() if name not in _switch.active_fixes())
+    off = _fixes_off()
     bound = (f.name for f in off for b in f.bindings if b.op is op and key in (None, b.key))
     return next(bound, None)
 
@@ -29,11 +34,36 @@ def fix_for(
     if name is None:
         return None
     with _switch.enabled():
+        if is_random(call.op):
+            return None if random_op_mismatch(call, call.to(device)) else name
         fixed = _outcome(call.to(device))
     expected = _outcome(call)
     if isinstance(expected, list) and isinstance(fixed, list):
         return None if judge(call, expected, fixed, tolerances).mismatch else name
     return name if fixed is expected else None
+
+
+def fix_that_patches(target: str) -> str | None:
+    """The fix, off now, that replaces the dotted name `target`."""
+    return next((f.name for f in _fixes_off() if any(p.target == target for p in f.patches)), None)
+
+
+def fix_found_by_trial(agrees: Callable[[], bool]) -> str | None:
+    """A fix without which `agrees()` stays false, if it is true with all of them on."""
+    off = [fix.name for fix in sorted(_fixes_off(), key=lambda fix: not fix.guard)]
+
+    def agrees_up_to(last: int) -> bool:
+        with _switch.enabled(skip=off[last + 1 :]):
+            return agrees()
+
+    if not off or not agrees_up_to(len(off) - 1):
+        return None
+    return off[bisect.bisect_left(range(len(off) - 1), True, key=agrees_up_to)]
+
+
+def _fixes_off() -> list[Fix]:
+    active = _switch.active_fixes()
+    return [fix for name, fix in all_fixes().items() if name not in active]
 
 
 def _outcome(call: Call) -> list[object] | type[Exception]:

@@ -10,6 +10,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from torch_bridge._diagnostics.agreement import Mismatch, Tolerances, exception_mismatch
 from torch_bridge._diagnostics.call import Call
+from torch_bridge._diagnostics.draws import is_random, random_op_mismatch
 from torch_bridge._diagnostics.progress import Progress
 from torch_bridge._diagnostics.tracer import Tracer
 from torch_bridge._diagnostics.verdict import judge, note_indices
@@ -55,6 +56,7 @@ class Replay(Tracer):
         self.used_autocast = False
 
     def ignores(self, op: OpOverload) -> bool:
+        self.used_autocast = self.used_autocast or _autocast_is_on(self._device)
         # A device's own namespace holds its plumbing, and parts of ops that are checked whole.
         return op.is_view or op._opname in _UNDEFINED_RESULT or op.namespace == self._device.type
 
@@ -62,18 +64,18 @@ class Replay(Tracer):
         if not any(map(self._is_on_device, call.operands())) and self._device.type != "cpu":
             return run()
         self._progress.show(f"{self.checked} ops checked, {len(self.findings)} differ")
-        self.used_autocast |= _inside_autocast()
         if self._on_xla:
             run = functools.partial(self._count_fallbacks, run, (site, call.op))
-        if torch.Tag.nondeterministic_seeded in call.op.tags:
-            self.random.add(str(call.op))
-            return run()
         if not _runs_on_cpu(call.op):
             self.without_cpu_kernel.add(str(call.op))
             return run()
 
         self.checked += 1
         on_cpu = Call(call.op, *tree_map(self._to_cpu, call[1:]))
+        if is_random(call.op):
+            self.random.add(str(call.op))
+            self._record(site, on_cpu, random_op_mismatch(on_cpu, call))
+            return run()
         expected, cpu_error = [], None
         try:
             expected = on_cpu.run()
@@ -128,7 +130,8 @@ def _runs_on_cpu(op: OpOverload) -> bool:
     return not is_collective and has_kernel(op.name(), "CPU")
 
 
-def _inside_autocast() -> bool:
-    """Below autocast's dispatch key `is_autocast_enabled` is False, but its depth is kept."""
-    torch.autocast_increment_nesting()
-    return torch.autocast_decrement_nesting() > 0
+def _autocast_is_on(device: torch.device) -> bool:
+    """Whether it is for the op that a dispatch mode is handling. A mode itself sees it as off."""
+    with torch.overrides.enable_reentrant_dispatch():
+        kinds = filter(torch.amp.is_autocast_available, {"cpu", device.type})
+        return any(map(torch.is_autocast_enabled, kinds))

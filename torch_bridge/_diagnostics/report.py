@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from torch_bridge._diagnostics.agreement import Element, Kind
+from torch_bridge._diagnostics.agreement import Element, Kind, Mismatch
 from torch_bridge._diagnostics.sites import Site
 
 _LISTED_ROWS = 10
@@ -18,11 +18,12 @@ class Difference(Site):
     """An op whose own result differs. If no op does, `op` names an output that differs.
 
     Attributes:
-        kind: "nan", "infinity", "dtype", "shape", "value" or "exception".
+        kind: "nan", "infinity", "dtype", "shape", "value" or "exception"; "scale" for a random
+            result that is too large or too small; "tie" for weights that `Module.to` unties.
         detail: The difference in words.
         count: How many elements differ.
         elements: The worst few, each with its `position`, `cpu` value and `device` value.
-        fix: The fix that makes this op agree; None if there is none, or it is on already.
+        fix: The fix that removes the difference; None if there is none, or it is on already.
     """
 
     kind: Kind
@@ -30,6 +31,10 @@ class Difference(Site):
     count: int
     elements: tuple[Element, ...]
     fix: str | None
+
+
+def difference_at(site: Site, mismatch: Mismatch, fix: str | None = None) -> Difference:
+    return Difference(**vars(site), **vars(mismatch), fix=fix)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +50,7 @@ class Report:
     """The result of `compare`. It is true if it is `ok`.
 
     Attributes:
-        differences: Every difference, in the order of the run.
+        differences: Every difference: those of ops in the order of the run, then the others.
         fallbacks: The ops that ran on the host. They are slow, but no difference.
         checked: How many ops were compared.
         notes: What could not be compared.
@@ -55,6 +60,7 @@ class Report:
     fallbacks: tuple[Fallback, ...]
     checked: int
     notes: tuple[str, ...]
+    _differing_ops: int
     _write_script: Callable[[Path], None] | None
 
     @property
@@ -74,7 +80,10 @@ class Report:
         of the same name with ".pt" added.
         """
         if self._write_script is None:
-            raise ValueError("no op differs, so there is none to reproduce")
+            reason = (
+                "the first op that differs is random" if self._differing_ops else "no op differs"
+            )
+            raise ValueError(f"there is no script to write: {reason}")
         self._write_script(Path(path))
         return Path(path)
 
@@ -105,12 +114,15 @@ class Report:
         checked = f"{self.checked} op{'s' * (self.checked != 1)} checked"
         if self.ok:
             return f"The device matches the CPU ({checked})."
-        if self._write_script is None:
-            return (
-                f"No single op differs ({checked}), but the whole program does. Look for a branch "
-                "on the device, for rounding that grows, or for ops that the compiler fused."
-            )
-        return f"The device differs from the CPU in {len(self.differences)} of {checked}."
+        if self._differing_ops:
+            return f"The device differs from the CPU in {self._differing_ops} of {checked}."
+        headline = f"No single op differs ({checked}), but the whole program does."
+        if self.differences[0].fix or self.differences[0].kind == "tie":
+            return headline
+        return (
+            f"{headline} Look for a branch on the device, for rounding that grows, or for ops "
+            "that the compiler fused."
+        )
 
     def _tables(self) -> Iterator[tuple[str, list[tuple[str, ...]]]]:
         if first := self.first:
@@ -120,7 +132,7 @@ class Report:
                 ("source", first.source or ""),
                 ("kind", f"{first.kind}: {first.detail}"),
                 *(("at " + str(list(e.position)), _values(e)) for e in first.elements),
-                ("fix", _advice(first.fix) if self._write_script else ""),
+                ("fix", _advice(first.fix, self._differing_ops > 0)),
             ]
             yield "First difference", [row for row in rows if row[1]]
         if later := self.differences[1:]:
@@ -154,7 +166,7 @@ def _values(element: Element) -> str:
     return f"{cpu} on the CPU, {device} on the device"
 
 
-def _advice(fix: str | None) -> str:
+def _advice(fix: str | None, of_an_op: bool) -> str:
     if fix is None:
         return "torch_bridge.enable() does not fix this"
-    return f"torch_bridge.enable() fixes this op ({fix})"
+    return f"torch_bridge.enable() fixes this{' op' * of_an_op} ({fix})"

@@ -1,31 +1,27 @@
 """`watch_nonfinite`: the first op that makes a NaN, found without stopping the lazy graph.
 
-One int32 on the device holds the site of the first alarm. Each op adds a node to the graph that
-updates it, so every step has the same graph, and the user's own sync computes it. An op checks
+Two int32s on the device hold the sites of the first alarms. Each op adds a node to the graph that
+updates them, so every step has the same graph, and the user's own sync computes it. An op checks
 its inputs afresh: XLA merges that with the check of the op that made them.
 """
 
 import cmath
 import contextlib
 import functools
-import operator
-from collections.abc import Callable, Iterator, Sequence
-from types import ModuleType
+from collections.abc import Callable, Iterator
 from typing import Any
 
-import jax.numpy as jnp
 import torch
-from jax import Array
 
+from torch_bridge._diagnostics.alarms import NO_ALARM, Alarms, escapes, record, verdict, withdraw
 from torch_bridge._diagnostics.call import Call, spread
+from torch_bridge._diagnostics.formulas import Gradients, around_formulas
 from torch_bridge._diagnostics.sites import Site
 from torch_bridge._diagnostics.tracer import Tracer
 from torch_bridge._graph import runtime
-from torch_bridge._graph.plans import spliced
 from torch_bridge._graph.scalars import scalar_on_device
 from torch_bridge._graph.torch_internals import OpOverload, without_dispatch_modes
 
-_NO_ALARM = -1
 # XLA would fuse the whole chain of checks into one kernel, which takes minutes to compile.
 _SITES_PER_FUSION = 4
 # What these give was in their arguments, or is uninitialised memory.
@@ -91,8 +87,17 @@ class Watch:
         with without_dispatch_modes():
             return self._tracer.first()
 
+    @property
+    def inherited(self) -> Site | None:
+        """The first op that passed on a NaN from outside the block, such as one in a batch.
+
+        It is None if there is none, or if `first` came before it. Reading it waits for the device.
+        """
+        with without_dispatch_modes():
+            return self._tracer.inherited()
+
     def __repr__(self) -> str:
-        return f"Watch(first={self.first!r})"
+        return f"Watch(first={self.first!r}, inherited={self.inherited!r})"
 
 
 @contextlib.contextmanager
@@ -102,6 +107,9 @@ def watch_nonfinite(*, overflow: bool = False) -> Iterator[Watch]:
     The checks join the lazy graph, and nothing is read back until you ask for `watch.first`, in
     the block or after it. It has `.op`, `.module`, `.source` and `.backward`. The block can hold
     any number of steps. Ops on CPU tensors are watched too; ops of other threads are not.
+
+    A NaN that an op's derivative makes and then masks, as `norm` does at 0, is no finding. One
+    that came from outside the block shows in `watch.inherited`.
 
     Args:
         overflow: Also report an infinity made from finite inputs. Masks raise no alarm, whether
@@ -114,7 +122,8 @@ def watch_nonfinite(*, overflow: bool = False) -> Iterator[Watch]:
     >>> watch.first.op
     'aten.sqrt.default'
     """
-    with _Watcher(overflow) as watcher:
+    watcher = _Watcher(overflow)
+    with watcher, around_formulas(watcher, watcher.before_formula, watcher.after_formula):
         yield Watch(watcher)
 
 
@@ -122,18 +131,50 @@ class _Watcher(Tracer):
     def __init__(self, overflow: bool) -> None:
         super().__init__(on_xla=True)
         self._overflow = overflow
-        self._on_device: dict[torch.device, torch.Tensor] = {}
-        self._on_host = _NO_ALARM
+        self._on_device: dict[torch.device, Alarms[torch.Tensor]] = {}
+        self._on_host = Alarms(NO_ALARM, NO_ALARM)
+        # The devices' alarms at the time that the host inherited a NaN, perhaps from one of them.
+        self._before_host: list[Alarms[torch.Tensor]] | None = None
+        self._before_formula: tuple[dict[torch.device, Alarms[torch.Tensor]], int] | None = None
         self._reads_since_sync: set[int] = set()
         self._syncs = 0
 
     def first(self) -> Site | None:
         # An alarm on the host ends the watch, so any on the device came before it.
-        alarms = [*(int(alarm.cpu()) for alarm in self._on_device.values()), self._on_host]
-        return next((self.sites[site] for site in alarms if site != _NO_ALARM), None)
+        made = [int(alarms.made.cpu()) for alarms in self._on_device.values()]
+        return self._first_of([*made, self._on_host.made])
+
+    def inherited(self) -> Site | None:
+        devices = self._on_device.values() if self._before_host is None else self._before_host
+        sites = [int(alarms.inherited.cpu()) for alarms in devices]
+        if self._before_host is not None and all(a.made.cpu() == NO_ALARM for a in devices):
+            sites.append(self._on_host.inherited)
+        return self._first_of(sites)
+
+    def before_formula(self) -> None:
+        self._before_formula = dict(self._on_device), self._on_host.made
+
+    def after_formula(self, gradients: Gradients) -> None:
+        """Take back an alarm for a NaN that the formula masked."""
+        if self._before_formula is None:  # it ran a backward pass, whose alarms stand
+            return
+        (on_device, on_host), self._before_formula = self._before_formula, None
+        results = [g for g in gradients if g is not None and _can_hold_nan(g)]
+        changed = [d for d, alarms in self._on_device.items() if alarms is not on_device.get(d)]
+        if not changed and self._on_host.made == on_host:
+            return
+        with without_dispatch_modes(), torch.no_grad():
+            for device in changed:
+                if here := [g for g in results if g.device == device]:
+                    now, before = self._on_device[device], on_device.get(device) or _quiet(device)
+                    made = withdraw(now.made, before.made, self._overflow, *here)
+                    self._on_device[device] = now._replace(made=made)
+            here = [g for g in results if g.is_cpu]
+            if here and not escapes(torch, self._overflow, here):
+                self._on_host = self._on_host._replace(made=on_host)
 
     def ignores(self, op: OpOverload) -> bool:
-        return self._on_host != _NO_ALARM or _only_moves(op)
+        return self._on_host.made != NO_ALARM or _only_moves(op)
 
     def observe(self, call: Call, site: int, run: Callable[[], Any]) -> Any:
         name, operands = call.op._opname, call.operands()
@@ -179,14 +220,20 @@ class _Watcher(Tracer):
         )
         rule = (len(inputs), overflow, overflow and torch.Tag.pointwise in op.tags)
         if device.type == "xla":
-            alarm = self._on_device.get(device)
-            if alarm is None:
-                alarm = scalar_on_device(_NO_ALARM, torch.int32, device, "no alarm")
+            alarms = self._on_device.get(device) or _quiet(device)
             number = scalar_on_device(site, torch.int32, device, "watched site")
             cut = site % _SITES_PER_FUSION == 0
-            self._on_device[device] = _recorder()(alarm, number, cut, *rule, *inputs, *outputs)
-        elif outputs[0].is_cpu and _raises_alarm(torch, *rule, [*inputs, *outputs]):
-            self._on_host = site
+            self._on_device[device] = record(*alarms, number, cut, *rule, *inputs, *outputs)
+        elif outputs[0].is_cpu:
+            raised = verdict(torch, *rule, [*inputs, *outputs])
+            if raised.made:
+                self._on_host = self._on_host._replace(made=site)
+            elif raised.inherited and self._before_host is None:
+                self._on_host = self._on_host._replace(inherited=site)
+                self._before_host = list(self._on_device.values())
+
+    def _first_of(self, sites: list[int]) -> Site | None:
+        return next((self.sites[site] for site in sites if site != NO_ALARM), None)
 
     def _before_read(self, tensor: torch.Tensor, site: int) -> None:
         """In a loop that reads results and never syncs, compute the alarm along with them.
@@ -197,49 +244,12 @@ class _Watcher(Tracer):
             self._syncs = syncs
             self._reads_since_sync.clear()
         if site in self._reads_since_sync and tensor.device in self._on_device:
-            runtime.compute([tensor, self._on_device[tensor.device]])
+            runtime.compute([tensor, *self._on_device[tensor.device]])
         self._reads_since_sync.add(site)
 
 
-@functools.cache
-def _recorder() -> Callable[..., torch.Tensor]:
-    def record_alarm(
-        alarm: Array,
-        site: Array,
-        cut: bool,
-        inputs: int,
-        overflow: bool,
-        pointwise: bool,
-        *arrays: Array,
-    ) -> Array:
-        if cut:  # a sort is never fused; the CPU plugin fuses across `optimization_barrier`
-            alarm = jnp.sort(jnp.stack([alarm, jnp.int32(_NO_ALARM)]), stable=False)[1]
-        raised = _raises_alarm(jnp, inputs, overflow, pointwise, arrays)
-        return jnp.where(raised & (alarm == _NO_ALARM), site, alarm)
-
-    return spliced(record_alarm, static=["cut", "inputs", "overflow", "pointwise"])
-
-
-def _raises_alarm(
-    xp: ModuleType, input_count: int, overflow: bool, pointwise: bool, arrays: Sequence[Any]
-) -> Any:
-    """The rule, for an op's inputs and then its outputs. `xp` is torch or jax.numpy."""
-    inputs, outputs = arrays[:input_count], arrays[input_count:]
-
-    def either(flags: Any) -> Any:
-        return functools.reduce(operator.or_, flags, xp.asarray(False))
-
-    def is_mask(x: Any) -> Any:
-        return xp.isinf(x) | (x.real == xp.finfo(x.dtype).min)
-
-    alarm = either(xp.isnan(y).any() for y in outputs)
-    if pointwise:  # by element, so that a mask hides no overflow beside it
-        masked = either(map(is_mask, inputs))
-        alarm = alarm | either((xp.isinf(y) & ~masked).any() for y in outputs)
-    elif overflow:
-        masked = either(is_mask(x).any() for x in inputs)
-        alarm = alarm | (either(xp.isinf(y).any() for y in outputs) & ~masked)
-    return alarm & ~either(xp.isnan(x).any() for x in inputs)
+def _quiet(device: torch.device) -> Alarms[torch.Tensor]:
+    return Alarms(*(scalar_on_device(NO_ALARM, torch.int32, device, f) for f in Alarms._fields))
 
 
 @functools.cache

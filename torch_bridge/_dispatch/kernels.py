@@ -18,6 +18,14 @@ from torch_bridge._graph.torch_internals import OpOverload, never_compile, param
 suspended_by: set[object] = set()
 
 _XLA = torch.DispatchKeySet(torch.DispatchKey.XLA)
+_fixes_used: set[str] | None = None
+
+
+def record_fixes_used() -> set[str]:
+    """A set that gains the name of each fix that serves a call, for kernels made from now on."""
+    global _fixes_used
+    _fixes_used = set()
+    return _fixes_used
 
 
 @functools.cache
@@ -31,6 +39,8 @@ def kernel_for(binding: Binding, fix: str, strict: bool) -> Callable[..., Any]:
         kernel = _intercepting_kernel(binding)
     else:
         kernel = _planning_kernel(binding, fix, strict)
+    if _fixes_used is not None and (binding.key != "XLA" or binding.kind in ("route", "intercept")):
+        kernel = _recording(kernel, fix, _fixes_used)
     # Or torch.compile would trace the kernel whenever its function runs an op eagerly.
     never_compile(kernel)
     return kernel
@@ -87,6 +97,8 @@ def _planning_kernel(binding: Binding, fix: str, strict: bool) -> Callable[..., 
         try:
             if plan is None:
                 plan = remember(plans, key, make_plan(binding, stock, values, strict=strict))
+                if _fixes_used is not None and plan is not stock:
+                    _fixes_used.add(fix)
             return plan(*values)
         except Exception as error:
             if plan is not stock:
@@ -125,6 +137,14 @@ def _upper_kernel(binding: Binding) -> Callable[..., Any]:
 def _routing_kernel(binding: Binding) -> Callable[..., Any]:
     stock = kernel_at(binding.op, binding.key)
     return lambda *args, **kwargs: binding.function(binding.op, stock, *args, **kwargs)
+
+
+def _recording(kernel: Callable[..., Any], fix: str, used: set[str]) -> Callable[..., Any]:
+    def recording_kernel(*args: Any, **kwargs: Any) -> Any:
+        used.add(fix)
+        return kernel(*args, **kwargs)
+
+    return recording_kernel
 
 
 def _name_the_fix(error: Exception, fix: str) -> None:

@@ -15,6 +15,7 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from xla_ops._dtypes import saturating_cast
+from xla_ops._extremes import Selection
 from xla_ops._jagged import reductions
 from xla_ops._jagged.checks import Integers, checked_layout, checked_values
 from xla_ops._jagged.rows import Rows, column, positions, take
@@ -66,26 +67,28 @@ def jagged_argmin(
 
 def jagged_max(
     values: ArrayLike, offsets: Integers, *, lengths: Integers | None = None
-) -> tuple[Array, Array]:
+) -> Selection:
     """`jagged_amax` and `jagged_argmax` together. The gradient goes to the indexed value alone.
 
     >>> maxima, indices = jagged_max(jnp.array([1, 7, 7, -2], jnp.int8), [0, 3, 4, 4])
     >>> maxima.tolist(), indices.tolist()
     ([7, -2, -128], [1, 0, 0])
     """
-    return reductions.extreme_with_index(*_parse("jagged_max", values, offsets, lengths), True)
+    values, rows = _parse("jagged_max", values, offsets, lengths)
+    return Selection(*reductions.extreme_with_index(values, rows, True))
 
 
 def jagged_min(
     values: ArrayLike, offsets: Integers, *, lengths: Integers | None = None
-) -> tuple[Array, Array]:
+) -> Selection:
     """`jagged_amin` and `jagged_argmin` together. The gradient goes to the indexed value alone.
 
     >>> minima, indices = jagged_min(jnp.array([True, False, True]), [0, 2, 3])
     >>> minima.tolist(), indices.tolist()
     ([False, True], [1, 0])
     """
-    return reductions.extreme_with_index(*_parse("jagged_min", values, offsets, lengths), False)
+    values, rows = _parse("jagged_min", values, offsets, lengths)
+    return Selection(*reductions.extreme_with_index(values, rows, False))
 
 
 def jagged_sum(

@@ -119,6 +119,27 @@ def test_model_optimizer_and_inputs_stay_as_they_were():
     assert torch.equal(x, X)
 
 
+def test_variables_get_their_values_back_even_after_an_error():
+    class Options(dict):
+        __getattr__ = dict.__getitem__
+
+    state, cache, options, seen = X, None, Options(shift=X + 1), []
+
+    def step(x, scale=X * 2, *, add=(X * 3).add):
+        nonlocal state, cache
+        seen.append((cache, {t.device.type for t in (state, scale, X, options.shift)}))
+        state = cache = add(state * scale + X + options.shift)
+        return state @ x
+
+    originals = state, step.__defaults__, X, options.shift
+    assert compare(step, X.T).ok
+    assert seen == [(None, {"xla"}), (None, {"cpu"}), (None, {"xla"})]
+    with pytest.raises(RuntimeError, match="shapes cannot be multiplied"):
+        compare(step, X)
+    assert list(map(id, (state, step.__defaults__, X, options.shift))) == list(map(id, originals))
+    assert cache is None
+
+
 def test_empty_caches_stay_empty():
     class Cache:
         def __init__(self):
@@ -139,7 +160,7 @@ def test_empty_caches_stay_empty():
     assert (model.cache.layers, cache.layers, seen) == ([], [], {"x": []})
 
 
-def test_random_ops_are_skipped_and_the_random_state_stays(device):
+def test_the_random_state_stays(device):
     generator = torch.Generator()
 
     def seed():
@@ -159,7 +180,7 @@ def test_random_ops_are_skipped_and_the_random_state_stays(device):
     report = compare(lambda x: nn.functional.dropout(x) + sum(draws()), X)
     assert draws() == expected
     assert report.ok, report
-    assert "random ops were skipped" in report.notes[0]
+    assert "depend on random ops" in report.notes[0]
 
 
 def test_a_fault_after_a_random_op_is_found(plant):
@@ -188,6 +209,14 @@ def test_the_order_of_ties_and_the_sign_of_eigenvectors_are_free(program, x):
     report = compare(program, x)
     assert report.ok, report
     assert "other ties or signs" in report.notes[0]
+
+
+def test_a_scripted_module():
+    model = torch.jit.script(nn.Sequential(nn.Linear(4, 2)))
+    report = Comparison(backward=True).compare(model, X)
+    assert report.ok, report
+    assert report.checked > 1
+    assert [(p.is_cpu, p.grad) for p in model.parameters()] == [(True, None)] * 2
 
 
 def test_a_scan_is_skipped():
@@ -230,14 +259,3 @@ def test_only_long_runs_show_progress(monkeypatch, capsys):
     monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
     compare(torch.sin, X)
     assert "ops checked" in capsys.readouterr().err
-
-
-def test_another_device_needs_no_torch_xla(run_python):
-    run_python("""
-        import sys, torch, torch_bridge
-
-        comparison = torch_bridge.Comparison(device="cpu", backward=True)
-        report = comparison.compare(torch.nn.Linear(4, 2), torch.ones(3, 4))
-        assert report.ok and report.checked > 1, report
-        assert "torch_xla" not in sys.modules
-    """)

@@ -17,7 +17,8 @@ def compare_gpt2(dtype):
 
 
 def test_stock_float16_is_traced_to_the_layer_norm():
-    first = compare_gpt2(torch.float16).first
+    first, *_, last = compare_gpt2(torch.float16).differences
+    assert (last.kind, last.module) == ("tie", "lm_head")
     assert (first.op, first.module) == ("aten.native_layer_norm.default", "transformer.h.2.ln_1")
     assert first.fix == "layer_norm"
     assert "modeling_gpt2.py" in first.source

@@ -72,11 +72,21 @@ def test_users_text_stays_text_in_html():
         assert text in "".join(texts)
 
 
-def test_the_script_stands_alone_and_users_text_stays_text(tmp_path, run_python):
+def test_in_a_process_without_torch_xla(tmp_path, run_python):
+    """Another device needs no torch_xla. A script imports it, and a user's text stays text."""
     script = faulty_report(HOSTILE).write_script(tmp_path / "repro.py")
     assert "import torch_bridge" not in script.read_text()
     assert len(script.read_text().splitlines()) < 30
-    assert "Mismatched elements: 2 / 2" in run_python([script], status=1, PYTHONPATH="").stderr
+    program = """
+        import runpy, sys, torch, torch_bridge
+
+        comparison = torch_bridge.Comparison(device="cpu", backward=True)
+        report = comparison.compare(torch.nn.Linear(4, 2), torch.ones(3, 4))
+        assert report.ok and report.checked > 1, report
+        assert "torch_xla" not in sys.modules
+        runpy.run_path("repro.py")
+    """
+    assert "Mismatched elements: 2 / 2" in run_python(program, status=1).stderr
 
 
 def assert_fails_until_fixed(script):

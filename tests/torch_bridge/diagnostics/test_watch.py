@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch_xla
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 from torch_xla.debug import metrics
 
 import torch_bridge
@@ -43,6 +44,46 @@ def test_backward(line_of, on_device):
     assert (watch.first.op, watch.first.module) == ("aten.div.Tensor", "1")
     assert watch.first.backward
     assert line_of(watch.first) == "return x.sqrt()"
+
+
+@pytest.mark.parametrize("place", ["xla", "cpu"])
+def test_a_nan_that_a_derivative_masks_hides_no_real_one(line_of, place):
+    x = torch.zeros(2).to(place).requires_grad_()
+    with watch_nonfinite() as watch:
+        x.norm().backward()
+        torch.autograd.grad(x.norm(), x, torch.ones(()).to(place))
+        assert not x.grad.isnan().any()
+        assert (watch.first, watch.inherited) == (None, None)
+        spoiled = x.sqrt() * x
+        (spoiled.sum() + x.norm()).backward()
+    assert line_of(watch.first) == "spoiled = x.sqrt() * x"
+    assert watch.first.backward
+
+
+def test_a_nan_inside_a_checkpoint_counts_though_its_inputs_get_none():
+    x, weight = torch.ones(2, requires_grad=True), torch.zeros(2, requires_grad=True)
+    with watch_nonfinite() as watch:
+        checkpoint(lambda x: x + weight.sqrt() * weight, x, use_reentrant=True).sum().backward()
+    assert (x.grad.isnan().any(), weight.grad.isnan().any()) == (False, True)
+    assert watch.first.op == "aten.div.Tensor"
+
+
+@pytest.mark.parametrize("place", ["xla", "cpu"])
+def test_a_nan_in_the_batch_is_inherited(line_of, place):
+    clean, batch = torch.ones(2).to(place), torch.tensor([1.0, math.nan]).to(place)
+    with watch_nonfinite() as watch:
+        clean.exp()
+        assert watch.inherited is None
+        nn.Sequential(Root(), nn.Tanh())(batch).cpu().sum()
+    assert watch.first is None
+    assert (watch.inherited.op, watch.inherited.module) == ("aten.sqrt.default", "0")
+    assert line_of(watch.inherited) == "return x.sqrt()"
+
+
+def test_a_nan_made_in_the_block_is_not_inherited(on_device):
+    with watch_nonfinite() as watch:
+        on_device([-1.0]).sqrt().exp().cpu().sum()
+    assert (watch.first.op, watch.inherited) == ("aten.sqrt.default", None)
 
 
 def test_in_place_on_a_view(line_of, on_device):
@@ -204,7 +245,7 @@ def test_a_loop_that_never_syncs_does_not_grow_the_graph(on_device):
     with watch_nonfinite() as watch:
         for _ in range(8):
             x.sqrt().sum().item()
-            alarms = list(watch._tracer._on_device.values())
+            alarms = list(watch._tracer._on_device[x.device])
             sizes.append(len(torch_xla._XLAC._get_xla_tensors_text(alarms).splitlines()))
     assert sizes[-1] == sizes[3]
 
