@@ -10,11 +10,7 @@ require("torch")
 import_jax()
 
 from torch_bridge import ops  # noqa: E402
-from torch_bridge._diagnostics.comparison import (  # noqa: E402
-    Comparison,
-    assert_matches_cpu,
-    compare,
-)
+from torch_bridge._diagnostics.comparison import Comparison, assert_matches_cpu, compare  # noqa: E402
 from torch_bridge._diagnostics.report import Difference, Report  # noqa: E402
 from torch_bridge._diagnostics.watch import Watch, watch_nonfinite  # noqa: E402
 from torch_bridge._graph.call_stablehlo import call_stablehlo  # noqa: E402

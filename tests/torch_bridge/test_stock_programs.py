@@ -14,7 +14,6 @@ from torch_xla.experimental.fori_loop import fori_loop
 import torch_bridge
 from counters import count
 from reference import assert_same
-from torch_bridge._dispatch import kernels
 
 pytestmark = pytest.mark.usefixtures("fixes")
 

@@ -6,10 +6,7 @@ import torch.nn.functional as F
 from jax import Array
 
 import xla_ops
-from torch_bridge._bindings.arguments import (
-    aten,
-    is_float16,
-)
+from torch_bridge._bindings.arguments import aten, is_float16
 from torch_bridge._bindings.gradients import elementwise_backward
 from torch_bridge._dispatch.dtypes import FLOATS, NUMBERS
 from torch_bridge._dispatch.examples import with_gradient

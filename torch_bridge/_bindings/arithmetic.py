@@ -8,12 +8,7 @@ import torch
 from jax import Array
 
 import xla_ops
-from torch_bridge._bindings.arguments import (
-    aten,
-    is_half,
-    is_mixed,
-    is_real,
-)
+from torch_bridge._bindings.arguments import aten, is_half, is_mixed, is_real
 from torch_bridge._dispatch.dtypes import FLOATS, INTEGERS, NUMBERS
 from torch_bridge._dispatch.examples import with_gradient
 from torch_bridge._dispatch.fix import Fix, Kernel

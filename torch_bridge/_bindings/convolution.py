@@ -5,10 +5,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from torch_bridge._bindings.arguments import (
-    aten,
-    is_float16,
-)
+from torch_bridge._bindings.arguments import aten, is_float16
 from torch_bridge._bindings.matmul import NARROW_SUM, in_float32, long_rows, sums_in_float16
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._graph import runtime

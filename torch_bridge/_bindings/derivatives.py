@@ -8,17 +8,16 @@ import torch.nn.functional as F
 from jax import Array
 
 from torch_bridge._bindings.arguments import aten, is_complex
+from torch_bridge._dispatch.dtypes import WIDE_FLOATS
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._dispatch.promotion import promoted
 from torch_bridge._graph.plans import spliced
-
-_WIDE = (torch.float32, torch.float64)
 
 lost_gradients = Fix(
     "lost_gradients",
     "`diag`, `cross`, `kl_div`, `logdet`, `inverse`, `qr` and `svd` have a gradient of 0 under "
     "`torch.compile` and `torch.func`",
-    dtypes=_WIDE,
+    dtypes=WIDE_FLOATS,
     example=lambda x: torch.func.jacrev(torch.diag)(x[3]),
 )
 # torch has no derivative for these but that of their parts, which a kernel for XLA turns off.
@@ -36,7 +35,7 @@ lost_gradients.use_torch_autograd(
 batched_gradients = Fix(
     "batched_gradients",
     "`jacrev` fails on `sigmoid`, `softplus` and their kin; complex `tanh` has a wrong gradient",
-    dtypes=_WIDE,
+    dtypes=WIDE_FLOATS,
     example=lambda x: [torch.func.jacrev(fn)(x[3]) for fn in (torch.sigmoid, F.softplus)],
 )
 
@@ -82,7 +81,7 @@ def _conjugate(z: Array) -> Array:
 prelu = Fix(
     "prelu",
     "fails under `vmap` and `jacrev`",
-    dtypes=_WIDE,
+    dtypes=WIDE_FLOATS,
     example=lambda x: torch.func.vmap(F.prelu, (0, None))(x[2:].view(2, 1, 3, 2), x[3, :3]),
 )
 
@@ -103,7 +102,7 @@ def _prelu_backward(grad_output: Array, self: Array, weight: Array) -> tuple[Arr
 masked_scatter = Fix(
     "masked_scatter",
     "fails on some masks that broadcast, and so does `jacrev` of `masked_select` or `combinations`",
-    dtypes=_WIDE,
+    dtypes=WIDE_FLOATS,
     example=lambda x: x.masked_scatter(x[3] > 0, x.flip(0)),
 )
 

@@ -8,9 +8,7 @@ import torch.nn.functional as F
 from jax import Array
 
 import xla_ops
-from torch_bridge._bindings.arguments import (
-    aten,
-)
+from torch_bridge._bindings.arguments import aten
 from torch_bridge._dispatch.dtypes import FLOATS
 from torch_bridge._dispatch.examples import longs
 from torch_bridge._dispatch.fix import Fix

@@ -7,11 +7,7 @@ import torch
 from jax import Array
 
 import xla_ops
-from torch_bridge._bindings.arguments import (
-    Dims,
-    aten,
-    axes,
-)
+from torch_bridge._bindings.arguments import Dims, aten, axes
 from torch_bridge._dispatch.dtypes import NUMBERS
 from torch_bridge._dispatch.examples import with_gradient
 from torch_bridge._dispatch.fix import Fix

@@ -2,9 +2,7 @@
 
 import torch
 
-from torch_bridge._bindings.arguments import (
-    aten,
-)
+from torch_bridge._bindings.arguments import aten
 from torch_bridge._dispatch.dtypes import FLOATS, INTEGERS
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._graph.scalars import Number

@@ -6,13 +6,12 @@ import jax.numpy as jnp
 import torch
 from jax import Array, lax
 
-from torch_bridge._bindings.arguments import (
-    aten,
-)
+from torch_bridge._bindings.arguments import aten
+from torch_bridge._bindings.gradients import correct_gradients
 from torch_bridge._dispatch.examples import longs, with_gradient
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._graph.splice import stored_as
-from torch_bridge._graph.torch_internals import base_of, is_tracing_without_data, offset_in_base
+from torch_bridge._graph.torch_internals import base_of, is_tracing_without_data, same_view
 
 Bound = int | None
 
@@ -106,5 +105,14 @@ def _as_strided(
     base = None if is_tracing_without_data() else base_of(self)
     if base is None or (base.dtype, base.requires_grad) != (self.dtype, self.requires_grad):
         return stock(self, size, stride, storage_offset)
-    offset = offset_in_base(self, base) if storage_offset is None else storage_offset
-    return stock(base, size, stride, offset)
+    # An XLA tensor always says that it starts at 0.
+    layout = same_view(self, torch.empty(base.shape, dtype=base.dtype, device="meta"))
+    start = layout.storage_offset()
+    result = stock(base, size, stride, start if storage_offset is None else storage_offset)
+
+    def only_inside_view(gradient: torch.Tensor) -> torch.Tensor:
+        inside = torch.zeros(base.shape, dtype=torch.bool, device="cpu")
+        inside.as_strided(layout.shape, layout.stride(), start).fill_(True)
+        return gradient.where(inside.to(gradient.device), 0)
+
+    return correct_gradients(result, only_inside_view)

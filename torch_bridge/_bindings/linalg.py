@@ -6,9 +6,8 @@ import jax.numpy as jnp
 import torch
 from jax import Array, lax
 
-from torch_bridge._bindings.arguments import (
-    aten,
-)
+from torch_bridge._bindings.arguments import aten
+from torch_bridge._dispatch.dtypes import WIDE_FLOATS
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._graph import runtime
 from torch_bridge._graph.host import on_host
@@ -16,12 +15,10 @@ from torch_bridge._graph.plans import spliced
 from torch_bridge._graph.splice import Operand, Splice
 from xla_ops.internal import accumulator
 
-_WIDE = (torch.float32, torch.float64)
-
 svd = Fix(
     "svd",
     "mixes up the matrices of a batch, and so does the nuclear norm; fails on complex",
-    dtypes=_WIDE,
+    dtypes=WIDE_FLOATS,
     example=lambda x: torch.linalg.matrix_norm(x[2:].view(3, 2, 2).clamp(-9, 9), "nuc"),
 )
 
@@ -83,7 +80,7 @@ def _pivots(lu: Array) -> Array:
 slogdet = Fix(
     "slogdet",
     "its gradient fails, and so does that of `logdet`",
-    dtypes=_WIDE,
+    dtypes=WIDE_FLOATS,
     example=lambda x: aten._linalg_slogdet(x[3, :4].view(2, 2)),
 )
 
@@ -109,7 +106,7 @@ def _of_contiguous(stock: Kernel, A: torch.Tensor, *others: Any) -> Any:
 inv = Fix(
     "inv",
     "`inv_ex` reports no singular matrix, in an `info` of the wrong shape; wrong for complex",
-    dtypes=_WIDE,
+    dtypes=WIDE_FLOATS,
     example=lambda x: torch.linalg.inv_ex(x[3, :4].view(2, 2).tril(-1)).info,
 )
 

@@ -9,10 +9,7 @@ import torch.nn.functional as F
 from jax import Array
 
 import xla_ops
-from torch_bridge._bindings.arguments import (
-    aten,
-    is_half,
-)
+from torch_bridge._bindings.arguments import aten, is_half
 from torch_bridge._bindings.gradients import backward_of
 from torch_bridge._dispatch.dtypes import FLOATS
 from torch_bridge._dispatch.examples import with_gradient

@@ -8,10 +8,7 @@ from typing import Any
 import torch
 from jax import Array
 
-from torch_bridge._bindings.arguments import (
-    aten,
-    is_float16,
-)
+from torch_bridge._bindings.arguments import aten, is_float16
 from torch_bridge._dispatch.dtypes import FLOATS
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._dispatch.promotion import widened

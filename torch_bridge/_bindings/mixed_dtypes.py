@@ -6,10 +6,7 @@ import jax.numpy as jnp
 import torch
 from jax import Array
 
-from torch_bridge._bindings.arguments import (
-    aten,
-    is_mixed,
-)
+from torch_bridge._bindings.arguments import aten, is_mixed
 from torch_bridge._dispatch.dtypes import INTEGERS, NUMBERS
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._dispatch.promotion import promoted, result_type

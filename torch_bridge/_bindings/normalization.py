@@ -9,10 +9,7 @@ import torch
 import torch.nn.functional as F
 from jax import Array, lax
 
-from torch_bridge._bindings.arguments import (
-    Sizes,
-    aten,
-)
+from torch_bridge._bindings.arguments import Sizes, aten
 from torch_bridge._dispatch.dtypes import FLOATS
 from torch_bridge._dispatch.examples import with_gradient
 from torch_bridge._dispatch.fix import Fix

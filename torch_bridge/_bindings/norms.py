@@ -6,19 +6,11 @@ import torch.nn.functional as F
 from jax import Array
 
 import xla_ops
-from torch_bridge._bindings.arguments import (
-    Dims,
-    DType,
-    aten,
-    axes,
-    cast,
-)
-from torch_bridge._dispatch.dtypes import FLOATS
+from torch_bridge._bindings.arguments import Dims, DType, aten, axes, cast
+from torch_bridge._dispatch.dtypes import FLOATS, WIDE_FLOATS
 from torch_bridge._dispatch.examples import INF, with_gradient
 from torch_bridge._dispatch.fix import Fix
 from xla_ops.internal import cdist_backward, pair_numbers
-
-_WIDE = (torch.float32, torch.float64)
 
 norm = Fix(
     "norm",
@@ -49,7 +41,7 @@ cdist = Fix(
     "cdist",
     "fails when batches broadcast",
     on_host=True,
-    dtypes=_WIDE,
+    dtypes=WIDE_FLOATS,
     example=lambda x: [
         with_gradient(lambda x: torch.cdist(x, x + 1, 1.5))(x[2:]),
         with_gradient(lambda x: torch.cdist(x, x.reshape(2, 1, 6) + 1, 1.5))(x[2:]),
@@ -71,7 +63,7 @@ pdist = Fix(
     "pdist",
     "order 0 gives inf",
     on_host=True,
-    dtypes=_WIDE,
+    dtypes=WIDE_FLOATS,
     example=lambda x: (F.pdist(x[2:], 0), with_gradient(F.pdist)(x[2:])),
 )
 

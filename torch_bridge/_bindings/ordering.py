@@ -6,9 +6,7 @@ import torch
 from jax import Array
 
 import xla_ops
-from torch_bridge._bindings.arguments import (
-    aten,
-)
+from torch_bridge._bindings.arguments import aten
 from torch_bridge._dispatch.dtypes import NUMBERS
 from torch_bridge._dispatch.fix import Fix
 from torch_bridge._dispatch.promotion import promoted, result_type

@@ -8,11 +8,7 @@ import torch.nn.functional as F
 from jax import Array
 
 import xla_ops
-from torch_bridge._bindings.arguments import (
-    Sizes,
-    aten,
-    is_half,
-)
+from torch_bridge._bindings.arguments import Sizes, aten, is_half
 from torch_bridge._bindings.gradients import backward_of
 from torch_bridge._dispatch.dtypes import FLOATS, NUMBERS
 from torch_bridge._dispatch.examples import with_gradient

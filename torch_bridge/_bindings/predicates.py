@@ -4,10 +4,7 @@ import torch
 from jax import Array
 
 import xla_ops
-from torch_bridge._bindings.arguments import (
-    aten,
-    is_complex,
-)
+from torch_bridge._bindings.arguments import aten, is_complex
 from torch_bridge._dispatch.dtypes import COMPLEX
 from torch_bridge._dispatch.fix import Fix
 from torch_bridge._dispatch.promotion import promoted

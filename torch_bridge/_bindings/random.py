@@ -10,10 +10,8 @@ from typing import Any
 import torch
 
 from torch_bridge._bindings.arguments import aten
+from torch_bridge._dispatch.dtypes import HALVES, WIDE_FLOATS
 from torch_bridge._dispatch.fix import Fix, Kernel
-
-_HALVES = (torch.float16, torch.bfloat16)
-_WIDE = (torch.float32, torch.float64)
 
 
 def _many(x: torch.Tensor) -> torch.Tensor:
@@ -28,14 +26,14 @@ def _check_probability(name: str, p: float) -> None:
 bernoulli = Fix(
     "bernoulli",
     "draws with a few bits for 16-bit types, so dropout at 0.003 drops nothing",
-    dtypes=_HALVES,
+    dtypes=HALVES,
     example=lambda x: _many(x).bernoulli_(0.001).count_nonzero() < 90,
 )
 
 
 @bernoulli.intercept(aten.bernoulli.default)
 def _bernoulli(stock: Kernel, self: torch.Tensor, generator: Any) -> torch.Tensor:
-    if generator is not None or self.dtype not in _HALVES:
+    if generator is not None or self.dtype not in HALVES:
         return stock(self, generator)
     return stock(self.float(), None).to(self.dtype)
 
@@ -43,7 +41,7 @@ def _bernoulli(stock: Kernel, self: torch.Tensor, generator: Any) -> torch.Tenso
 @bernoulli.intercept(aten.bernoulli.p)
 def _bernoulli_p(stock: Kernel, self: torch.Tensor, p: float, generator: Any) -> torch.Tensor:
     _check_probability("bernoulli_", p)
-    if generator is not None or self.dtype in _WIDE:
+    if generator is not None or self.dtype in WIDE_FLOATS:
         return stock(self, p, generator)
     return stock(self.float(), p, None).to(self.dtype)
 
@@ -52,7 +50,7 @@ def _bernoulli_p(stock: Kernel, self: torch.Tensor, p: float, generator: Any) ->
 def _bernoulli_tensor(
     stock: Kernel, self: torch.Tensor, p: torch.Tensor, generator: Any
 ) -> torch.Tensor:
-    return stock(self, p.float() if generator is None and p.dtype in _HALVES else p, generator)
+    return stock(self, p.float() if generator is None and p.dtype in HALVES else p, generator)
 
 
 native_dropout = Fix(
@@ -80,7 +78,7 @@ def _native_dropout(
 uniform = Fix(
     "uniform",
     "rounds 16-bit draws up to the bound that they exclude, so `rand` gives 1",
-    dtypes=_HALVES,
+    dtypes=HALVES,
     example=lambda x: torch.rand_like(_many(x)).max() < 1,
 )
 
@@ -90,7 +88,7 @@ def _uniform(
     stock: Kernel, self: torch.Tensor, from_: float, to: float, generator: Any
 ) -> torch.Tensor:
     draws = stock(self, from_, to, generator)
-    if generator is not None or self.dtype not in _HALVES:
+    if generator is not None or self.dtype not in HALVES:
         return draws
     return draws.clamp(max=_last_value(from_, to, self.dtype))
 
@@ -104,14 +102,14 @@ def _last_value(low: float, high: float, dtype: torch.dtype) -> float:
 exponential = Fix(
     "exponential",
     "gives infinities in 16-bit types",
-    dtypes=_HALVES,
+    dtypes=HALVES,
     example=lambda x: _many(x).exponential_().isfinite().all(),
 )
 
 
 @exponential.intercept(aten.exponential.default)
 def _exponential(stock: Kernel, self: torch.Tensor, lambd: float, generator: Any) -> torch.Tensor:
-    if generator is not None or self.dtype not in _HALVES:
+    if generator is not None or self.dtype not in HALVES:
         return stock(self, lambd, generator)
     return stock(self.float(), lambd, None).to(self.dtype)
 
@@ -128,7 +126,7 @@ multinomial = Fix(
 def _multinomial(
     stock: Kernel, self: torch.Tensor, num_samples: int, replacement: bool, generator: Any
 ) -> torch.Tensor:
-    weights = self.float() if generator is None and self.dtype in _HALVES else self
+    weights = self.float() if generator is None and self.dtype in HALVES else self
     return stock(weights, num_samples, replacement, generator)
 
 

@@ -8,14 +8,7 @@ import torch
 from jax import Array
 
 import xla_ops
-from torch_bridge._bindings.arguments import (
-    Dims,
-    DType,
-    aten,
-    axes,
-    cast,
-    is_half,
-)
+from torch_bridge._bindings.arguments import Dims, DType, aten, axes, cast, is_half
 from torch_bridge._bindings.gradients import correct_gradients
 from torch_bridge._dispatch.dtypes import FLOATS, HALVES, INTEGERS
 from torch_bridge._dispatch.examples import NAN, with_gradient

@@ -3,9 +3,7 @@
 from jax import Array
 
 import xla_ops
-from torch_bridge._bindings.arguments import (
-    aten,
-)
+from torch_bridge._bindings.arguments import aten
 from torch_bridge._dispatch.dtypes import COMPLEX, FLOATS
 from torch_bridge._dispatch.examples import INF
 from torch_bridge._dispatch.fix import Fix

@@ -4,11 +4,7 @@ import torch
 from jax import Array
 
 import xla_ops
-from torch_bridge._bindings.arguments import (
-    DType,
-    aten,
-    is_real,
-)
+from torch_bridge._bindings.arguments import DType, aten, is_real
 from torch_bridge._dispatch.dtypes import FLOATS
 from torch_bridge._dispatch.examples import with_gradient
 from torch_bridge._dispatch.fix import Fix, Kernel

@@ -6,9 +6,7 @@ import torch
 from jax import Array
 
 import xla_ops
-from torch_bridge._bindings.arguments import (
-    aten,
-)
+from torch_bridge._bindings.arguments import aten
 from torch_bridge._bindings.gradients import correct_gradients
 from torch_bridge._dispatch.dtypes import NUMBERS
 from torch_bridge._dispatch.examples import NAN, longs, with_gradient

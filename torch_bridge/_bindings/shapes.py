@@ -6,9 +6,7 @@ import torch
 import torch.nn.functional as F
 from jax import Array
 
-from torch_bridge._bindings.arguments import (
-    aten,
-)
+from torch_bridge._bindings.arguments import aten
 from torch_bridge._dispatch.dtypes import NUMBERS
 from torch_bridge._dispatch.examples import with_gradient
 from torch_bridge._dispatch.fix import Fix, Kernel

@@ -4,9 +4,7 @@ from typing import Any
 
 import torch
 
-from torch_bridge._bindings.arguments import (
-    aten,
-)
+from torch_bridge._bindings.arguments import aten
 from torch_bridge._dispatch.fix import Fix, Kernel
 
 zero_dim = Fix(

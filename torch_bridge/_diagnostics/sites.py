@@ -8,10 +8,14 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from torch_bridge._graph.torch_internals import current_autograd_node
+from torch_bridge._graph.torch_internals import (
+    current_autograd_node,
+    next_autograd_number,
+    run_backward,
+)
 
 _NOT_THE_USERS = ("torch.", "torch_xla.", "torch_bridge._", "contextlib.")
-_BACKWARD_ENTRY = torch.autograd.graph._engine_run_backward.__code__
+_BACKWARD_ENTRY = run_backward.__code__
 # It traces its body on tensors that hold no data, which can be neither read nor watched.
 _SCAN = "torch_xla.experimental.scan"
 _REMEMBERED_NODES = 2**17
@@ -61,12 +65,12 @@ class Locator:
         # By id, as code is slow to hash: whether it is the user's, a module's, a scan's.
         self._roles: dict[int, tuple[CodeType, bool, bool, bool]] = {}
         self._origins = [Place()] * _REMEMBERED_NODES  # a ring, so that it never grows
-        self._first_node = self._next_node = torch.autograd._get_sequence_nr()
+        self._first_node = self._next_node = next_autograd_number()
         self._previous = Place()
         self.inside_scan = False  # as of the latest `locate`
 
     def has_new_nodes(self) -> bool:
-        return torch.autograd._get_sequence_nr() != self._next_node
+        return next_autograd_number() != self._next_node
 
     def locate(self, op: object) -> Place:
         """The place of `op`, which is about to run. Autograd has just made its node, if any."""
@@ -86,7 +90,7 @@ class Locator:
 
     def claim_nodes(self, place: Place, leave: int = 0) -> None:
         """Make `place` the origin of the nodes that have none yet, but for the last `leave`."""
-        for number in range(self._next_node, torch.autograd._get_sequence_nr() - leave):
+        for number in range(self._next_node, next_autograd_number() - leave):
             self._origins[number % _REMEMBERED_NODES] = place
             self._next_node = number + 1
 

@@ -3,7 +3,8 @@
 import torch
 
 HALVES = (torch.float16, torch.bfloat16)
-FLOATS = (*HALVES, torch.float32, torch.float64)
+WIDE_FLOATS = (torch.float32, torch.float64)
+FLOATS = (*HALVES, *WIDE_FLOATS)
 INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 NUMBERS = (*FLOATS, *INTEGERS)
 REALS = (*NUMBERS, torch.bool)

@@ -38,6 +38,8 @@ is_functional = torch._is_functional_tensor
 to_functional = torch._to_functional_tensor
 from_functional = torch._from_functional_tensor
 current_autograd_node = torch._C._current_autograd_node
+next_autograd_number = torch.autograd._get_sequence_nr
+run_backward = torch.autograd.graph._engine_run_backward
 backward_keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
 has_kernel = torch._C._dispatch_has_computed_kernel_for_dispatch_key
 
@@ -50,11 +52,10 @@ def base_of(view: torch.Tensor) -> torch.Tensor | None:
     return view._base
 
 
-def offset_in_base(view: torch.Tensor, base: torch.Tensor) -> int:
-    """Where `view` would start if it were on the CPU. An XLA tensor always says 0."""
-    stand_in = torch.empty(base.shape, dtype=base.dtype, device="meta")
+def same_view(view: torch.Tensor, other_base: torch.Tensor) -> torch.Tensor:
+    """The view of `other_base` that `view` is of its own base."""
     with without_dispatch_modes():
-        return view._view_func_unsafe(stand_in).storage_offset()  # type: ignore[attr-defined]
+        return view._view_func_unsafe(other_base)  # type: ignore[attr-defined]
 
 
 def promoted_dtype(*operands: torch.Tensor | complex, inexact: bool) -> torch.dtype:

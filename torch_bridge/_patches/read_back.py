@@ -56,15 +56,13 @@ def _to_copy(
     return stock(self, dtype, layout, device, *options)
 
 
-@read_back.intercept(aten._copy_from.default)
-def _copy_from(
-    stock: Kernel, self: torch.Tensor, dst: torch.Tensor, non_blocking: bool
+@read_back.intercept(aten.copy_.default)
+def _copy_(
+    stock: Kernel, self: torch.Tensor, src: torch.Tensor, non_blocking: bool
 ) -> torch.Tensor:
-    if not is_on_xla(dst):
-        if _loses_imaginary_part(self):
-            return dst.copy_(self.cpu())
-        _compute([self])
-    return stock(self, dst, non_blocking)
+    if not is_on_xla(self):
+        return self.copy_(src.cpu())
+    return stock(self, src, non_blocking)
 
 
 @read_back.intercept(aten._to_cpu.default)
