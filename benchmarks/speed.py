@@ -19,7 +19,17 @@ import steps
 import torch
 import torch_xla
 from op_cases import ELEMENTWISE, NEG, OTHERS, SCANS_AND_SORTS, Case
-from timing import Side, count, executions, median_seconds, print_header, print_row, seconds
+from timing import (
+    FIXED,
+    STOCK,
+    Side,
+    count,
+    executions,
+    median_seconds,
+    print_header,
+    print_row,
+    seconds,
+)
 from torch.utils._pytree import tree_leaves
 from torch_xla.debug import metrics
 
@@ -27,7 +37,6 @@ import torch_bridge
 import xla_ops
 from torch_bridge._graph.splice import Operand, Splice
 
-STOCK, FIXED = functools.partial(torch_bridge.enabled, only=[]), torch_bridge.enabled
 SHAPE = (2048, 2048)
 TRACED_CALLS = 200
 

@@ -1,6 +1,7 @@
 """Timing and tables, shared by the benchmarks."""
 
 import contextlib
+import functools
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -8,6 +9,10 @@ from typing import Any, NamedTuple
 
 from torch_xla.core import xla_model
 from torch_xla.debug import metrics
+
+import torch_bridge
+
+STOCK, FIXED = functools.partial(torch_bridge.enabled, only=[]), torch_bridge.enabled
 
 
 class Side(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src import config, core, mesh
+from jax._src import config, core, mesh, xla_bridge
 from jax._src.interpreters import ad, mlir
 from jax._src.lib import _jax, xla_client
 from jaxlib.mlir import ir, passmanager
@@ -58,6 +58,11 @@ def isolated_tracing() -> Iterator[None]:
         ):
             stack.callback(setting.set_local, setting.swap_local(empty))
         yield
+
+
+def started_backends() -> list[str]:
+    """The platforms that JAX has opened so far."""
+    return list(xla_bridge._backends)
 
 
 def lowered_text(traced: Any, platform: str) -> str:

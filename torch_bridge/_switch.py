@@ -44,6 +44,7 @@ def enable(only: Names = None, skip: Names = None, *, strict: bool = False) -> N
 
     Raises:
         ValueError: No fix has one of the names. Nothing is changed.
+        RuntimeError: JAX has taken the TPU before torch_xla. Nothing is changed.
     """
     _want(_Choice(select_fixes(only, skip), bool(strict)))
 
@@ -82,7 +83,7 @@ def active_fixes() -> frozenset[str]:
 
 
 def select_fixes(only: Names, skip: Names) -> frozenset[str]:
-    runtime.torch_xla()
+    runtime.require_free_chip()
     chosen = frozenset(all_fixes()) if only is None else _known(only)
     if chosen:
         chosen |= {name for name, fix in all_fixes().items() if fix.guard}

@@ -16,7 +16,6 @@ from xla_ops._activations import (
 )
 from xla_ops._arithmetic import (
     copysign,
-    floor_divide,
     heaviside,
     hypot,
     lerp,
@@ -26,10 +25,11 @@ from xla_ops._arithmetic import (
     multiply,
     nextafter,
     power,
-    remainder,
     signbit,
-    trunc_divide,
 )
+from xla_ops._attention import scaled_dot_product_attention
+from xla_ops._ctc import ctc_loss
+from xla_ops._division import floor_divide, remainder, trunc_divide
 from xla_ops._dtypes import (
     finite_max,
     finite_min,
@@ -66,8 +66,8 @@ from xla_ops._jagged.functions import (
     jagged_sum,
     jagged_to_padded,
 )
-from xla_ops._losses import nll_loss, smooth_l1_loss
-from xla_ops._normalization import batch_norm, group_norm, layer_norm
+from xla_ops._losses import cross_entropy, nll_loss, smooth_l1_loss
+from xla_ops._normalization import batch_norm, group_norm, layer_norm, rms_norm
 from xla_ops._norms import cdist, pdist, vector_norm
 from xla_ops._ordering import isin, kthvalue, median, nanmedian, searchsorted, sort, topk
 from xla_ops._pooling import adaptive_max_pool, avg_pool, max_pool
@@ -86,7 +86,8 @@ from xla_ops._reductions import (
     var,
 )
 from xla_ops._replacement import nan_to_num, tril, triu
-from xla_ops._resizing import resize_linear, resize_nearest
+from xla_ops._resizing import resize_cubic, resize_linear, resize_nearest
+from xla_ops._sampling import grid_sample
 from xla_ops._scans import cummax, cummin, cumprod, cumsum, logcumsumexp
 from xla_ops._scatter import index_reduce, scatter_reduce
 
@@ -103,6 +104,8 @@ __all__ = [
     "clamp",
     "copysign",
     "count_nonzero",
+    "cross_entropy",
+    "ctc_loss",
     "cummax",
     "cummin",
     "cumprod",
@@ -116,6 +119,7 @@ __all__ = [
     "fmax",
     "fmin",
     "gelu",
+    "grid_sample",
     "group_norm",
     "hardsigmoid",
     "hardswish",
@@ -174,9 +178,12 @@ __all__ = [
     "prod",
     "relu",
     "remainder",
+    "resize_cubic",
     "resize_linear",
     "resize_nearest",
+    "rms_norm",
     "saturating_cast",
+    "scaled_dot_product_attention",
     "scatter_reduce",
     "searchsorted",
     "selu",

@@ -30,47 +30,6 @@ def multiply(x: ArrayLike, y: ArrayLike) -> Array:
     return (x * y).astype(dtype)
 
 
-def floor_divide(x: ArrayLike, y: ArrayLike) -> Array:
-    """The floor of the true quotient, as Python's `//`. An infinite `x` gives NaN.
-
-    >>> floor_divide(jnp.array([2**24 + 1, -7]), jnp.array([1, 2])).tolist()
-    [16777217, -4]
-    """
-    (x, y), dtype = widen(x, y)
-    if is_exact(dtype):
-        quotient = trunc_divide(x, y)
-        return quotient - _has_other_sign(x - quotient * y, y).astype(dtype)
-    rest = lax.rem(*jnp.broadcast_arrays(x, y))
-    quotient = (x - rest) / y - _has_other_sign(rest, y).astype(x.dtype)
-    floor = jnp.floor(quotient)
-    floor = jnp.where(quotient - floor > 0.5, floor + 1, floor)
-    floor = jnp.where(quotient == 0, copysign(jnp.zeros_like(floor), x / y), floor)
-    return lax.stop_gradient(jnp.where(y == 0, x / y, floor)).astype(dtype)
-
-
-def trunc_divide(x: ArrayLike, y: ArrayLike) -> Array:
-    """The quotient rounded towards zero, as in C.
-
-    >>> trunc_divide(jnp.array([2**31 - 1, -7]), jnp.array([-1, 2])).tolist()
-    [-2147483647, -3]
-    """
-    (x, y), dtype = widen(x, y)
-    if is_exact(dtype):
-        return lax.div(*jnp.broadcast_arrays(x, y))
-    return jnp.trunc((x / y).astype(dtype))
-
-
-def remainder(x: ArrayLike, y: ArrayLike) -> Array:
-    """What `floor_divide` leaves over. It has the sign of `y`.
-
-    >>> remainder(jnp.array([-7.0, 0.0]), jnp.array([3.0, jnp.inf])).tolist()
-    [2.0, 0.0]
-    """
-    (x, y), dtype = widen(x, y)
-    rest = lax.rem(*jnp.broadcast_arrays(x, y))
-    return jnp.where(_has_other_sign(rest, y), rest + y, rest).astype(dtype)
-
-
 def power(base: ArrayLike, exponent: ArrayLike) -> Array:
     """`base ** exponent`. Integers wrap, and a negative integer exponent truncates to 0 or ±1.
 
@@ -212,10 +171,6 @@ def log1p_of_decay(gap: Array) -> Array:
         return jnp.log1p(t)
     series = t * (1 - t * (1 / 2 - t * (1 / 3 - t * (1 / 4 - t * (1 / 5 - t * (1 / 6 - t / 7))))))
     return jnp.where(t < 1 / 8, series, jnp.log(1 + t))
-
-
-def _has_other_sign(rest: Array, divisor: Array) -> Array:
-    return (rest != 0) & ((rest < 0) != (divisor < 0))
 
 
 @jax.custom_jvp

@@ -3,11 +3,12 @@
 from typing import Literal
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from xla_ops._axes import positions
 from xla_ops._promotion import is_exact, widen
+from xla_ops._reductions import log_softmax
 
 Reduction = Literal["none", "mean", "sum"]
 
@@ -31,6 +32,50 @@ def nll_loss(
     return weighted_nll_loss(log_probs, target, weight, ignore_index, reduction)[0]
 
 
+def cross_entropy(
+    logits: ArrayLike,
+    target: ArrayLike,
+    weight: ArrayLike | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: Reduction = "mean",
+    label_smoothing: float = 0.0,
+) -> Array:
+    """`nll_loss` of `log_softmax(logits)`. An ignored label adds nothing, even to the mean's count.
+
+    Args:
+        logits: Scores, with the classes along axis 1, or along the only axis.
+        target: Class numbers, or probabilities in the shape of `logits`.
+        weight: A factor for each class.
+        ignore_index: The class number of the examples to leave out.
+        reduction: "none", "sum" or "mean". If every label is ignored, the mean is NaN.
+        label_smoothing: The share of each target that is spread over all classes.
+
+    Returns:
+        A loss for each example, or their sum or mean.
+
+    >>> float(cross_entropy(jnp.array([[0.0, -jnp.inf], [1.0, 2.0]]), jnp.array([0, -100])))
+    0.0
+    """
+    (x,), dtype = widen(logits, inexact=True)
+    if not 0 <= label_smoothing <= 1:
+        raise ValueError(f"label_smoothing must be from 0 to 1, got {label_smoothing}")
+    target, axis = jnp.asarray(target), min(x.ndim - 1, 1)
+    log_probs = weighted = log_softmax(x, axis)
+    if weight is not None:
+        weighted *= lax.broadcast_in_dim(jnp.asarray(weight, x.dtype), x.shape, [axis])
+    if not is_exact(target.dtype) and target.shape == x.shape:
+        shares = target.astype(x.dtype) * (1 - label_smoothing) + label_smoothing / x.shape[axis]
+        losses = -(weighted * shares).sum(axis)
+        return reduce_losses(losses, reduction, float(losses.size)).astype(dtype)
+    loss, total = weighted_nll_loss(log_probs, target, weight, ignore_index, reduction)
+    if label_smoothing:
+        spread = jnp.where(target != ignore_index, -weighted.mean(axis), 0)
+        spread = reduce_losses(spread, reduction, total)
+        loss = (1 - label_smoothing) * loss + label_smoothing * spread
+    return loss.astype(dtype)
+
+
 def smooth_l1_loss(
     x: ArrayLike, target: ArrayLike, *, beta: ArrayLike = 1.0, reduction: Reduction = "mean"
 ) -> Array:
@@ -46,7 +91,7 @@ def smooth_l1_loss(
     losses = jnp.where(
         linear, error * jnp.sign(error) - beta / 2, inner * inner / jnp.where(linear, 1, 2 * beta)
     )
-    return _reduce(losses, reduction, float(losses.size)).astype(dtype)
+    return reduce_losses(losses, reduction, float(losses.size)).astype(dtype)
 
 
 def weighted_nll_loss(
@@ -71,14 +116,17 @@ def weighted_nll_loss(
     counts = target != ignore_index
     classes = jnp.clip(target, -1, x.shape[axis]).astype(jnp.int32)
     # A select and a sum, because a TPU gathers slowly and this needs no all-gather when sharded.
-    picked = jnp.where(positions(x, axis) == jnp.expand_dims(classes, axis), x, 0).sum(axis)
-    scale = 1 if weight is None else jnp.asarray(weight, x.dtype).at[classes].get(mode="clip")
-    scale = jnp.where(counts, scale, jnp.zeros((), x.dtype))
-    loss = _reduce(jnp.where(counts, -picked * scale, 0), reduction, scale.sum())
+    is_target = positions(x, axis) == jnp.expand_dims(classes, axis)
+    picked, scale = jnp.where(is_target, x, 0).sum(axis), jnp.ones((), x.dtype)
+    if weight is not None:
+        weights = lax.broadcast_in_dim(jnp.asarray(weight, x.dtype), x.shape, [axis])
+        scale = jnp.where(is_target, weights, 0).sum(axis)
+    scale = jnp.where(counts, scale, 0)
+    loss = reduce_losses(jnp.where(counts, -picked * scale, 0), reduction, scale.sum())
     return loss.astype(dtype), scale.sum().astype(dtype)
 
 
-def _reduce(losses: Array, reduction: Reduction, count: ArrayLike) -> Array:
+def reduce_losses(losses: Array, reduction: Reduction, count: ArrayLike) -> Array:
     if reduction not in ("none", "mean", "sum"):
         raise ValueError(f"reduction must be 'none', 'mean' or 'sum', got {reduction!r}")
     if reduction == "none":

@@ -33,12 +33,40 @@ def layer_norm(
     [1.0, -1.0]
     """
     x = jnp.asarray(x)
-    shape = (
-        tuple(normalized_shape) if isinstance(normalized_shape, Sequence) else (normalized_shape,)
-    )
+    return normalize(x, _axes_of("layer_norm", x, normalized_shape), weight, bias, eps).output
+
+
+def rms_norm(
+    x: ArrayLike,
+    normalized_shape: int | Sequence[int],
+    weight: ArrayLike | None = None,
+    eps: ArrayLike | None = None,
+) -> Array:
+    """`x / sqrt(mean(x**2) + eps) * weight` over the trailing `normalized_shape`.
+
+    Args:
+        x: The input.
+        normalized_shape: The sizes of the last axes, which are normalised together.
+        weight: A factor of that shape.
+        eps: By default the resolution of float64 for float64, and otherwise of float32.
+
+    Returns:
+        An array with the shape and dtype of `x`.
+
+    >>> rms_norm(jnp.array([600.0, -600.0], jnp.float16), 2).tolist()
+    [1.0, -1.0]
+    """
+    (x,), dtype = widen(x, inexact=True)
+    squares = jnp.square(x).mean(_axes_of("rms_norm", x, normalized_shape), keepdims=True)
+    x *= lax.rsqrt(squares + jnp.asarray(jnp.finfo(x.dtype).eps if eps is None else eps, x.dtype))
+    return (x if weight is None else x * jnp.asarray(weight, x.dtype)).astype(dtype)
+
+
+def _axes_of(name: str, x: Array, sizes: int | Sequence[int]) -> tuple[int, ...]:
+    shape = tuple(sizes) if isinstance(sizes, Sequence) else (sizes,)
     if not shape or x.shape[-len(shape) :] != shape:
-        raise ValueError(f"layer_norm needs a shape that ends in {shape}, got {x.shape}")
-    return normalize(x, last_axes(x, len(shape)), weight, bias, eps).output
+        raise ValueError(f"{name} needs a shape that ends in {shape}, got {x.shape}")
+    return last_axes(x, len(shape))
 
 
 def group_norm(

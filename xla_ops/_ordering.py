@@ -16,6 +16,8 @@ from xla_ops._promotion import is_complex, is_floating, promote, widest_int
 
 # Up to this many candidates, comparing with each is cheaper than sorting them.
 _FEW = 32
+# A TPU selects among a thousand entries at a time, but gathers them one by one.
+_LONGEST_SELECT = 2**13
 
 
 def sort(x: ArrayLike, axis: int = -1, *, descending: bool = False) -> Selection:
@@ -45,8 +47,10 @@ def topk(x: ArrayLike, k: int, axis: int = -1, *, largest: bool = True) -> Selec
     if has_key(line) and line.size > 1:
         # Only floats reach XLA's partial sort, so the keys go back to floats, with one NaN.
         ranks = from_key(to_key(line) if largest else -to_key(line), np.dtype(np.float32))
-        indices = jnp.moveaxis(lax.top_k(jnp.moveaxis(ranks, axis, -1), k)[1], -1, axis)
-        return _take(line, indices, axis)
+        ranks, indices = (
+            jnp.moveaxis(p, -1, axis) for p in lax.top_k(jnp.moveaxis(ranks, axis, -1), k)
+        )
+        return _take(line, indices, axis, ranks if largest else -ranks)
     ranked = sort(x, axis, descending=largest)
     if not jnp.ndim(x):
         return ranked
@@ -104,10 +108,7 @@ def searchsorted(boundaries: ArrayLike, x: ArrayLike, *, right: bool = False) ->
     def halve(_: Array, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
         start, end = bounds
         middle = start + ((end - start) >> 1)
-        if boundaries.ndim == 1:
-            pivot = boundaries.at[middle].get(mode="clip")
-        else:
-            pivot = jnp.take_along_axis(boundaries, middle, -1, mode="clip")
+        pivot = _look_up(boundaries, middle)
         stay = (pivot > x if right else pivot >= x) | (start == end)
         return jnp.where(stay, start, middle + 1), jnp.where(stay, middle, end)
 
@@ -129,7 +130,25 @@ def isin(x: ArrayLike, candidates: ArrayLike) -> Array:
         return (x[..., None] == candidates).any(-1)
     ranked = sort(candidates).values
     found = searchsorted(jnp.where(isnan(ranked), min_identity(x.dtype), ranked), x)
-    return ranked.at[found].get(mode="clip") == x
+    return _look_up(ranked, jnp.minimum(found, len(ranked) - 1).astype(np.int32)) == x
+
+
+def _look_up(table: Array, places: Array) -> Array:
+    """The entries at `places` in the last axis of `table`, which has one axis or theirs."""
+
+    def gather() -> Array:
+        if table.ndim == 1:
+            return table.at[places].get(mode="clip")
+        return jnp.take_along_axis(table, places, -1, mode="clip")
+
+    def select() -> Array:
+        chosen = places[..., None] == lax.iota(np.int32, table.shape[-1])
+        rows = table if table.ndim == 1 else table[..., None, :]
+        return jnp.where(chosen, rows, np.zeros((), table.dtype)).sum(-1, table.dtype)
+
+    if table.shape[-1] > _LONGEST_SELECT:
+        return gather()
+    return lax.platform_dependent(tpu=select, default=gather)
 
 
 def _sorted(x: Array, axis: int, descending: bool) -> tuple[Array, Array]:
@@ -186,9 +205,14 @@ def _at_rank(x: Array, rank: ArrayLike, axis: int) -> Selection:
     key = bit_by_bit(keys, rank, 32)
     ties = jnp.where(keys == key, positions(x, axis), x.shape[axis]).astype(np.uint32)
     index = bit_by_bit(ties, rank - count(keys < key), x.shape[axis].bit_length())
-    return _take(x, index.astype(np.int32), axis)
+    value = from_key((key ^ np.uint32(1 << 31)).astype(np.int32), x.dtype)
+    return _take(x, index.astype(np.int32), axis, value)
 
 
-def _take(x: Array, indices: Array, axis: int) -> Selection:
-    values = jnp.take_along_axis(x, indices, axis, mode="clip")
+def _take(x: Array, indices: Array, axis: int, from_keys: Array) -> Selection:
+    """The values `from_keys` spare a TPU a slow gather, but have lost the sign of a zero."""
+    values = lax.platform_dependent(
+        tpu=lambda: taken_from(x, indices, axis, from_keys.astype(x.dtype)),
+        default=lambda: jnp.take_along_axis(x, indices, axis, mode="clip"),
+    )
     return Selection(values, indices.astype(widest_int()))

@@ -11,12 +11,13 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from xla_ops._arithmetic import trunc_divide
 from xla_ops._derivatives import taken_from
+from xla_ops._division import trunc_divide
 from xla_ops._dtypes import max_identity
 from xla_ops._extremes import Selection
 from xla_ops._predicates import isnan
-from xla_ops._promotion import is_exact, numpy_with, widen, widest_int
+from xla_ops._promotion import is_exact, widen, widest_int
+from xla_ops._resizing import adaptive_windows
 
 Sizes = int | Sequence[int]
 _NO_INDEX = np.int32(2**31 - 1)
@@ -193,12 +194,25 @@ class Windows:
         same coordinate there have chosen the same element.
         """
         if max(self.kernel) > _MOST_TAPS:
-            return _scatter_add(grad, indices, self.sizes)
+            tiles = self.kernel == self.stride and not any(self.padding) and max(self.dilation) == 1
+            return (self._spread_over_tiles if tiles else _scatter_add)(grad, indices, self.sizes)
         (grad,), dtype = widen(grad)
         indices = indices.astype(np.int32)
         for axis in range(-1, -len(self.sizes) - 1, -1):
             grad, indices = self._spread_along(grad, indices, axis)
         return grad.astype(dtype)
+
+    def _spread_over_tiles(self, grad: Array, indices: Array, sizes: tuple[int, ...]) -> Array:
+        def stretched(x: Array) -> Array:
+            for axis, (size, taps) in enumerate(zip(sizes, self.kernel, strict=True), -len(sizes)):
+                x = jnp.repeat(x, taps, axis)
+                edges = [(0, 0, 0)] * x.ndim
+                edges[axis] = (0, size - x.shape[axis], 0)
+                x = lax.pad(x, np.zeros((), x.dtype), edges)
+            return x
+
+        chosen = stretched(indices.astype(np.int32))
+        return jnp.where(chosen == _places(chosen, sizes), stretched(grad), 0)
 
     def _spread_along(self, grad: Array, indices: Array, axis: int) -> tuple[Array, Array]:
         """Undo the pooling of `axis`, the last that `indices` count. They come back without it."""
@@ -253,11 +267,7 @@ def _adaptive_taps(size: int, count: int) -> Array:
     """A row of coordinates for each window. A short window repeats its last."""
     if not count:
         return jnp.zeros((0, 1), np.int32)
-    dtype = np.dtype(np.int32 if size * count < 2**31 else np.int64)
-    starts = numpy_with(dtype).arange(count, dtype=dtype)[:, None] * size
-    first, last = ((ends // count).astype(np.int32) for ends in (starts, starts + size - 1))
-    longest = (size - math.gcd(size, count) - 1) // count + 2
-    return jnp.minimum(first + jnp.arange(longest, dtype=np.int32), last)
+    return jnp.minimum(*adaptive_windows(size, count))
 
 
 def _coordinates(length: int, axis: int) -> Array:

@@ -1,36 +1,28 @@
 """Resizing the trailing axes, as many as `size` has entries."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
-from xla_ops._promotion import numpy_with, widen
+from xla_ops._promotion import accumulator, is_exact, numpy_with, widen
+from xla_ops._taps import Taps
 
 Scales = Sequence[float | None] | None
+Mode = Literal["nearest", "nearest-exact", "linear", "cubic", "linear-aa", "cubic-aa", "area"]
 
 
 def resize_nearest(x: ArrayLike, size: Sequence[int], *, scales: Scales = None) -> Array:
     """`interpolate(mode="nearest")`: element `i` comes from `floor(i / scale)`.
 
-    `scales` stands in for the ratios of the sizes, as torch's `scale_factor` does.
-
     >>> resize_nearest(jnp.array([1, 2]), [3]).tolist()
     [1, 1, 2]
     """
-    x = jnp.asarray(x)
-    for axis, old, new, scale in _axes(x, size, scales):
-        step, times = np.float32(_step(old, new, scale)), new // old
-        # Unless float32 rounds the step down, or the product up to the next whole number.
-        repeats = new % old == 0 and 1 <= float(step) * times < 1 + 2**-23 and new < 2**22
-        if repeats or new in (old, 2 * old):
-            x = jnp.repeat(x, times, axis)
-        else:
-            sources = jnp.arange(new, dtype=np.int32).astype(np.float32) * step
-            x = jnp.take(x, sources.astype(np.int32), axis, mode="clip")
-    return x
+    return resize(jnp.asarray(x), size, "nearest", False, scales)
 
 
 def resize_linear(
@@ -43,50 +35,227 @@ def resize_linear(
     >>> resize_linear(jnp.array([0.0, 4.0, 8.0, jnp.nan]), [2]).tolist()
     [2.0, nan]
     """
-    x = jnp.asarray(x)
-    fixed_point = x.dtype == np.uint8
-    (x,), dtype = ([x], x.dtype) if fixed_point else widen(x, inexact=True)
-    real = np.float64 if fixed_point else jnp.finfo(x.dtype).dtype.type
-    xp = numpy_with(real)
-    for axis, old, new, scale in _axes(x, size, scales):
-        sources = xp.arange(new, dtype=np.int32).astype(real)
-        # A clamp follows each product, or XLA could fuse it into the subtraction for the weights
-        # and not for the indices, and the two would disagree about the pixel.
-        if new != old and align_corners:
-            step = real(real(old - 1) / (new - 1) if new > 1 else 0)
-            sources = xp.minimum(sources * step, real(old))
-        elif new != old:
-            half = real(0.5)
-            sources = xp.maximum((sources + half) * real(_step(old, new, scale)), half) - half
-        left = xp.minimum(sources.astype(np.int32), old - 1)
-        right = left if new == old else xp.minimum(left + 1, old - 1)
-        share = xp.clip(sources - left.astype(real), 0, 1)
-        a, b = (jnp.take(x, index, axis, mode="clip") for index in (left, right))
-        shape = (new,) + (1,) * (x.ndim - 1 - axis)
-        if fixed_point:
-            x = _blend_bytes(a, b, xp.where(left == right, 0, share).reshape(shape))
-        else:
-            x = a * (1 - share).reshape(shape) + b * share.reshape(shape)
+    return resize(jnp.asarray(x), size, "linear", align_corners, scales)
+
+
+def resize_cubic(
+    x: ArrayLike, size: Sequence[int], *, align_corners: bool = False, scales: Scales = None
+) -> Array:
+    """`interpolate(mode="bicubic")` for any number of axes. Integers give float32.
+
+    The kernel has torch's slope of -0.75, where `jax.image.resize` has -0.5, and the edge repeats.
+
+    >>> resize_cubic(jnp.array([0.0, 8.0]), [4]).tolist()
+    [-0.84375, 1.8125, 6.1875, 8.84375]
+    """
+    return resize(jnp.asarray(x), size, "cubic", align_corners, scales)
+
+
+def resize(x: Array, size: Sequence[int], mode: Mode, align_corners: bool, scales: Scales) -> Array:
+    lines = _lines(x.shape, size, align_corners, scales)
+    if mode in ("nearest", "nearest-exact"):
+        for line in lines:
+            x = _pick(x, line, mode)
+        return x
+    if mode == "linear" and x.dtype == np.uint8:
+        for line in lines:
+            x = _blend_bytes(x, _linear(line, np.float64))
+        return x
+    (x,), dtype = widen(x, inexact=True)
+    for line in lines:
+        x = _TAPS[mode](line, _real(x.dtype)).apply(x)
     return x.astype(dtype)
 
 
-def _axes(
-    x: Array, size: Sequence[int], scales: Scales
-) -> Iterator[tuple[int, int, int, float | None]]:
-    """The axis, its old and new length and its scale, from the last axis back as on the CPU."""
-    if not 0 < len(size) <= x.ndim or min(*size, *x.shape[-len(size) :]) < 1:
-        raise ValueError(f"cannot resize shape {x.shape} to end in {tuple(size)}")
-    for back in range(1, len(size) + 1):
-        yield x.ndim - back, x.shape[-back], size[-back], scales[-back] if scales else None
+def resize_backward(
+    grad: Array,
+    shape: Sequence[int],
+    mode: Mode,
+    align_corners: bool,
+    scales: Sequence[float | None],
+) -> Array:
+    """The gradient of resizing an array of `shape`. `scales` has an entry for each resized axis."""
+    (grad,), dtype = widen(grad)
+    for line in reversed(_lines(shape, grad.shape[-len(scales) :], align_corners, scales)):
+        if times := _repeats(line, mode):
+            parts = list(grad.shape)
+            parts[line.axis : (line.axis + 1) or None] = line.old, times
+            grad = grad.reshape(parts).sum(line.axis)
+        else:
+            grad = _TAPS[mode](line, _real(grad.dtype)).apply_transposed(grad)
+    return grad.astype(dtype)
 
 
-def _step(old: int, new: int, scale: float | None) -> float:
-    return 1 / scale if scale else old / new
+class _Line(NamedTuple):
+    """One axis, counted from the end, and how it is resized."""
+
+    axis: int
+    old: int
+    new: int
+    align_corners: bool
+    scale: float | None
+
+    def step(self, real: Any) -> Any:
+        """How far apart in the input two neighbouring results lie."""
+        if self.align_corners:
+            return real(real(self.old - 1) / (self.new - 1) if self.new > 1 else 0)
+        return real(1 / self.scale if self.scale else self.old / self.new)
+
+    def numbers(self, real: Any) -> Any:
+        return numpy_with(real).arange(self.new, dtype=np.int32).astype(real)
+
+    def sources(self, real: Any, lowest: float) -> Any:
+        """Where in the input each result lies."""
+        # A clamp follows each product, or XLA could fuse it into the subtraction for the weights
+        # and not for the indices, and the two would disagree about the pixel.
+        xp, half = numpy_with(real), real(0.5)
+        if self.align_corners:
+            return xp.minimum(self.numbers(real) * self.step(real), real(self.old))
+        return xp.maximum((self.numbers(real) + half) * self.step(real), half + real(lowest)) - half
+
+    def taps(self, indices: Any, weights: Any, used: Any = None) -> Taps:
+        return Taps(self.axis, self.old, indices.clip(0, self.old - 1), weights, used)
 
 
-def _blend_bytes(a: Array, b: Array, share: Array | np.ndarray) -> Array:
+def _lines(
+    shape: Sequence[int], size: Sequence[int], align_corners: bool, scales: Scales
+) -> list[_Line]:
+    """From the last axis back, as on the CPU."""
+    if not 0 < len(size) <= len(shape) or min(*size, *shape[-len(size) :]) < 1:
+        raise ValueError(f"cannot resize shape {tuple(shape)} to end in {tuple(size)}")
+    return [
+        _Line(axis, shape[axis], size[axis], align_corners, scales[axis] if scales else None)
+        for axis in range(-1, -len(size) - 1, -1)
+    ]
+
+
+def _real(dtype: DTypeLike) -> Any:
+    return jnp.finfo(dtype).dtype.type
+
+
+def _repeats(line: _Line, mode: Mode) -> int:
+    """How often each element is repeated, or 0 if resizing does anything else."""
+    if mode != "nearest" or line.new % line.old:
+        return 0
+    times = line.new // line.old
+    # Unless float32 rounds the step down, or the product up to the next whole number.
+    is_even = 1 <= float(line.step(np.float32)) * times < 1 + 2**-23 and line.new < 2**22
+    return times if is_even or times <= 2 else 0
+
+
+def _pick(x: Array, line: _Line, mode: Mode) -> Array:
+    if times := _repeats(line, mode):
+        return jnp.repeat(x, times, line.axis)
+    taps = _TAPS[mode](line, np.float32)
+    if is_exact(x.dtype):
+        return jnp.take(x, taps.indices[:, 0], line.axis, mode="clip")
+    return taps.apply(x.astype(accumulator(x.dtype))).astype(x.dtype)
+
+
+def _nearest(line: _Line, real: Any, offset: float = 0) -> Taps:
+    sources = (line.numbers(np.float32) + np.float32(offset)) * line.step(np.float32)
+    return line.taps(sources.astype(np.int32)[:, None], jnp.ones((line.new, 1), real))
+
+
+def _nearest_exact(line: _Line, real: Any) -> Taps:
+    return _nearest(line, real, 0.5)
+
+
+def _linear(line: _Line, real: Any) -> Taps:
+    xp, same = numpy_with(real), line.new == line.old
+    sources = line.numbers(real) if same else line.sources(real, 0)
+    left = xp.minimum(sources.astype(np.int32), line.old - 1)
+    share = xp.clip(sources - left.astype(real), 0, 1)
+    return line.taps(xp.stack([left, left + (not same)], 1), xp.stack([1 - share, share], 1))
+
+
+def _cubic(line: _Line, real: Any) -> Taps:
+    xp, sources = numpy_with(real), line.sources(real, -1)
+    left = xp.minimum(xp.floor(sources).astype(np.int32), line.old - 1)
+    share = xp.clip(sources - left.astype(real), 0, 1)
+    weights = xp.stack(cubic_weights(share), 1)
+    return line.taps(left[:, None] + np.arange(-1, 3, dtype=np.int32), weights)
+
+
+def cubic_weights(share: Any) -> list[Any]:
+    """The weights of four elements in a row, for a place `share` beyond the second."""
+    slope = -0.75
+    return [
+        _outer_cubic(share + 1, slope),
+        _inner_cubic(share, slope),
+        _inner_cubic(1 - share, slope),
+        _outer_cubic(2 - share, slope),
+    ]
+
+
+def _inner_cubic(distance: Any, slope: float) -> Any:
+    return ((slope + 2) * distance - (slope + 3)) * distance * distance + 1
+
+
+def _outer_cubic(distance: Any, slope: float) -> Any:
+    return (((distance - 5) * distance + 8) * distance - 4) * slope
+
+
+def _antialiased(line: _Line, real: Any, radius: int, kernel: Callable[[Any], Any]) -> Taps:
+    """When shrinking, the kernel widens to cover every element."""
+    xp, step, half = numpy_with(real), line.step(real), real(0.5)
+    widening = max(step, real(1))
+    reach = real(radius * widening)
+    centres = xp.maximum((line.numbers(real) + half) * step, 0)[:, None]
+    first = xp.maximum((centres - reach + half).astype(np.int32), 0)
+    end = xp.minimum((centres + reach + half).astype(np.int32), line.old)
+    indices = first + np.arange(2 * math.ceil(reach) + 1, dtype=np.int32)
+    distances = abs(indices.astype(real) - centres + half) / widening
+    weights = xp.where((indices < end) & (distances < radius), kernel(distances), 0)
+    total = weights.sum(1, keepdims=True)
+    return line.taps(indices, weights / xp.where(total == 0, 1, total), indices < end)
+
+
+def _linear_antialiased(line: _Line, real: Any) -> Taps:
+    return _antialiased(line, real, 1, lambda distance: 1 - distance)
+
+
+def _cubic_antialiased(line: _Line, real: Any) -> Taps:
+    def kernel(distance: Any) -> Any:
+        near, far = _inner_cubic(distance, -0.5), _outer_cubic(distance, -0.5)
+        return numpy_with(real).where(distance < 1, near, far)
+
+    return _antialiased(line, real, 2, kernel)
+
+
+def _area(line: _Line, real: Any) -> Taps:
+    indices, last = adaptive_windows(line.old, line.new)
+    weights = 1 / (last - indices[:, :1] + 1).astype(real)
+    return line.taps(indices, jnp.broadcast_to(weights, indices.shape), indices <= last)
+
+
+def adaptive_windows(length: int, count: int) -> tuple[Array, Array]:
+    """A row of coordinates for each of `count` windows, and a column of where each one ends."""
+    dtype = np.dtype(np.int32 if length * count < 2**31 else np.int64)
+    starts = numpy_with(dtype).arange(count, dtype=dtype)[:, None] * length
+    first, last = ((ends // count).astype(np.int32) for ends in (starts, starts + length - 1))
+    longest = (length - math.gcd(length, count) - 1) // count + 2
+    return first + jnp.arange(longest, dtype=np.int32), jnp.asarray(last)
+
+
+def _blend_bytes(x: Array, taps: Taps) -> Array:
+    left, right = taps.indices.T
+    a, b = (jnp.take(x, index, taps.axis, mode="clip").astype(np.int32) for index in (left, right))
+    share = numpy_with(np.float64).where(left == right, 0, taps.weights[:, 1])
+    share = share.reshape(-1, *[1] * (-taps.axis - 1))
     # The CPU gives its weights as many fractional bits as fit into an int16.
     bits = 15 - (abs(share - 0.5).max() >= 0.5 - 2**-16).astype(np.int32)
     weight_a, weight_b = ((w * (1 << bits) + 0.5).astype(np.int32) for w in (1 - share, share))
-    total = a.astype(np.int32) * weight_a + b.astype(np.int32) * weight_b + (1 << bits - 1)
+    total = a * weight_a + b * weight_b + (1 << bits - 1)
     return jnp.minimum(total >> bits, 255).astype(np.uint8)
+
+
+_TAPS: dict[Mode, Callable[[_Line, Any], Taps]] = {
+    "nearest": _nearest,
+    "nearest-exact": _nearest_exact,
+    "linear": _linear,
+    "cubic": _cubic,
+    "linear-aa": _linear_antialiased,
+    "cubic-aa": _cubic_antialiased,
+    "area": _area,
+}

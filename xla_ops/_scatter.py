@@ -1,5 +1,7 @@
 """Reducing elements into the slots that their indices name. An index out of range is dropped."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal, get_args
 
 import jax
@@ -8,8 +10,9 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from xla_ops._arithmetic import floor_divide
-from xla_ops._axes import along
+from xla_ops._axes import along, positions
+from xla_ops._derivatives import with_derivative_of
+from xla_ops._division import floor_divide
 from xla_ops._dtypes import max_identity, min_identity
 from xla_ops._keys import keeping_nan
 from xla_ops._promotion import is_exact, promote, widen
@@ -35,6 +38,25 @@ def scatter_reduce(
     >>> scatter_reduce(jnp.zeros(3), 0, jnp.array([0, 0, 1]), source, "amax", include_self=False)
     Array([ nan, -inf,   0.], dtype=float32)
     """
+    return _by_elements(x, axis, index, source, partial(_reduce_into, reduce, include_self))
+
+
+def overwrite(x: Array, axis: int, index: Array, source: Array) -> Array:
+    """`torch.scatter`. Of the elements that share a slot, the last stays."""
+    return _by_elements(
+        x, axis, index, source, lambda scatter, x, source: scatter("set", x, source)
+    )
+
+
+def is_dense(slots: int, indices: int) -> bool:
+    """Whether a TPU had better compare every slot with every index. The rule is torch_xla's."""
+    return 100 * indices >= slots
+
+
+def _by_elements(
+    x: ArrayLike, axis: int, index: ArrayLike, source: ArrayLike, write: Callable[..., Array]
+) -> Array:
+    """`write(scatter, x, source)`, with a `scatter` that sends each element to its own slot."""
     shape = jnp.shape(x)
     x, axis = along(x, axis)
     index, source = _indices("scatter_reduce", index), jnp.atleast_1d(source)
@@ -49,15 +71,51 @@ def scatter_reduce(
     # As batch axes of the scatter, these stay sharded; as coordinates, they would be gathered.
     shared = [a for a in range(x.ndim) if a != axis and index.shape[a] == x.shape[a]]
 
-    def unbatched(x: Array, index: Array, source: Array) -> Array:
+    def sparse(x: Array, index: Array, source: Array) -> Array:
         slots = list(jnp.indices(index.shape, index.dtype, sparse=True))
         slots[axis - sum(a < axis for a in shared)] = index
-        return _reduce_into(x, tuple(slots), source, reduce, include_self)
+        return write(partial(_scatter_at, tuple(slots)), x, source)
 
-    batched = unbatched
+    def dense(x: Array, index: Array, source: Array) -> Array:
+        frozen = lax.stop_gradient((x, source))
+        value = write(partial(_scatter_by_comparing, axis, index), *frozen)
+        return with_derivative_of(batched(x, index, source), value)
+
+    batched = sparse
     for a in shared:
         batched = jax.vmap(batched, a, a)
-    return batched(x, index, source).reshape(shape)
+    if not is_dense(x.size, index.size):
+        return batched(x, index, source).reshape(shape)
+    return lax.platform_dependent(x, index, source, tpu=dense, default=batched).reshape(shape)
+
+
+def _scatter_at(slots: Any, method: str, into: Array, updates: ArrayLike) -> Array:
+    return getattr(into.at[slots], method)(updates, mode="drop", wrap_negative_indices=False)
+
+
+def _scatter_by_comparing(
+    axis: int, index: Array, method: str, into: Array, updates: ArrayLike
+) -> Array:
+    """The slots lie along `axis`, and the indices that are reduced into them along the next."""
+    edges = [(0, 0 if a == axis else size - index.shape[a]) for a, size in enumerate(into.shape)]
+    updates = jnp.broadcast_to(jnp.asarray(updates, into.dtype), index.shape)
+    index = jnp.clip(index, -1, into.shape[axis]).astype(np.int32)
+    index, updates = jnp.pad(index, edges, constant_values=-1), jnp.pad(updates, edges)
+    index, updates = (jnp.expand_dims(array, axis) for array in (index, updates))
+    hits = index == jnp.expand_dims(positions(into, axis), axis + 1)
+    if method == "set":
+        turns = positions(hits, axis + 1)
+        last = jnp.where(hits, turns, -1).max(axis + 1, keepdims=True)
+        written = jnp.where(turns == last, updates, np.zeros((), into.dtype)).sum(axis + 1)
+        return jnp.where(last.squeeze(axis + 1) < 0, into, written.astype(into.dtype))
+    combine, identity = {
+        "add": (lax.add, into.dtype.type(0)),
+        "multiply": (lax.mul, into.dtype.type(1)),
+        "max": (lax.max, max_identity),
+        "min": (lax.min, min_identity),
+    }[method]
+    start = identity(into.dtype) if callable(identity) else identity
+    return combine(into, lax.reduce(jnp.where(hits, updates, start), start, combine, [axis + 1]))
 
 
 def index_reduce(
@@ -82,8 +140,8 @@ def index_reduce(
             "index_reduce needs one slice of the source for each index; "
             f"got x {x.shape}, index {index.shape} and source {source.shape} along axis {axis}"
         )
-    slots = (slice(None),) * axis + (index,)
-    return _reduce_into(x, slots, source, reduce, include_self).reshape(shape)
+    scatter = partial(_scatter_at, (slice(None),) * axis + (index,))
+    return _reduce_into(reduce, include_self, scatter, x, source).reshape(shape)
 
 
 def _indices(name: str, index: ArrayLike) -> Array:
@@ -93,17 +151,15 @@ def _indices(name: str, index: ArrayLike) -> Array:
     return index.astype(jnp.promote_types(index.dtype, np.int32))
 
 
-def _reduce_into(x: Array, slots: Any, source: Array, reduce: Reduce, include_self: bool) -> Array:
+def _reduce_into(
+    reduce: Reduce, include_self: bool, scatter: Callable[..., Array], x: Array, source: Array
+) -> Array:
     if reduce not in get_args(Reduce):
         raise ValueError(f"reduce must be one of {', '.join(get_args(Reduce))}, got {reduce!r}")
     (x, source), dtype = widen(*promote(x, source))
     if dtype == jnp.bool_:
         reduce = "amin" if reduce in ("prod", "amin") else "amax"
         x, source = x.astype(np.int8), source.astype(np.int8)
-
-    def scatter(method: str, into: Array, updates: ArrayLike) -> Array:
-        return getattr(into.at[slots], method)(updates, mode="drop", wrap_negative_indices=False)
-
     if not include_self:
         identities = {"prod": x.dtype.type(1), "amax": max_identity, "amin": min_identity}
         identity = identities.get(reduce, x.dtype.type(0))

@@ -5,20 +5,27 @@ This is not public API: any name here may change in any release.
 
 from xla_ops import _normalization as normalization
 from xla_ops import _optimizers as optimizers
+from xla_ops import _special as special
+from xla_ops._ctc import Paths
+from xla_ops._division import fmod
 from xla_ops._embedding import Bags, Mode, bags_backward, reduce_bags
 from xla_ops._jagged.checks import check_lengths, check_offsets, check_shapes
 from xla_ops._jagged.rows import Rows
 from xla_ops._jagged.segments import offsets_of, segment_reduce, segment_reduce_backward
 from xla_ops._listing import array_functions
-from xla_ops._losses import Reduction, weighted_nll_loss
+from xla_ops._losses import Reduction, reduce_losses, weighted_nll_loss
 from xla_ops._norms import cdist_backward, pair_numbers
 from xla_ops._pooling import Windows, unpool
 from xla_ops._promotion import accumulator, is_exact, widen
+from xla_ops._resizing import resize, resize_backward
 from xla_ops._scans import cumprod_backward
+from xla_ops._scatter import is_dense, overwrite
+from xla_ops._unfolding import fold, unfold
 
 __all__ = [
     "Bags",
     "Mode",
+    "Paths",
     "Reduction",
     "Rows",
     "Windows",
@@ -30,14 +37,23 @@ __all__ = [
     "check_offsets",
     "check_shapes",
     "cumprod_backward",
+    "fmod",
+    "fold",
+    "is_dense",
     "is_exact",
     "normalization",
     "offsets_of",
     "optimizers",
+    "overwrite",
     "pair_numbers",
     "reduce_bags",
+    "reduce_losses",
+    "resize",
+    "resize_backward",
     "segment_reduce",
     "segment_reduce_backward",
+    "special",
+    "unfold",
     "unpool",
     "weighted_nll_loss",
     "widen",

@@ -79,10 +79,15 @@ def examples(shape: tuple[int, int], dtype: DTypeLike) -> dict[str, Example]:
     add("searchsorted", data(columns, ordered=True), x)
     add("isin", x, row)
     add("nll_loss", x, _indices((rows,), columns), row)
+    add("cross_entropy", x, _indices((rows,), columns), row, label_smoothing=0.1)
+    steps, labels = _constant((2,), rows), _constant((2,), rows // 4)
+    add("ctc_loss", data(rows, 2, columns), _constant((2, rows // 4), 1), steps, labels)
+    add("scaled_dot_product_attention", *[data(2, rows, 32)] * 3, is_causal=True)
     add("cdist", data(rows, 32), data(columns, 32))
     add("pdist", data(math.isqrt(rows * columns), 32))
 
     add("layer_norm", x, columns, row, row)
+    add("rms_norm", x, columns, row)
     add("batch_norm", x, None, None, row, row)
     add("group_norm", x, math.gcd(columns, 32, columns // 2), row, row)
 
@@ -94,6 +99,8 @@ def examples(shape: tuple[int, int], dtype: DTypeLike) -> dict[str, Example]:
     add("avg_pool", images, (3, 3), 2, 1)
     add("adaptive_max_pool", images, (side // 3 + 1,) * 2)
     add("resize_nearest", images, (side * 3 // 4,) * 2)
+    add("resize_cubic", images, (side * 3 // 4,) * 2)
+    add("grid_sample", images, data(images.shape[0], side, side, 2))
     add("resize_linear", images, (side * 3 // 4,) * 2)
 
     count = max(rows // _TYPICAL_ROW, 2)
@@ -156,6 +163,10 @@ def _values(rng: np.random.Generator, shape: Shape, dtype: np.dtype) -> np.ndarr
 
 def _indices(shape: Shape, limit: int) -> Input:
     return Input(shape, np.dtype(np.int64), lambda rng, shape: rng.integers(0, limit, shape))
+
+
+def _constant(shape: Shape, value: int) -> Input:
+    return Input(shape, np.dtype(np.int64), lambda _, shape: np.full(shape, value))
 
 
 def _offsets(count: int, total: int, *, with_end: bool) -> Input:

@@ -3,14 +3,14 @@
 import jax.numpy as jnp
 import torch
 import torch.nn.functional as F
-from jax import Array
+from jax import Array, lax
 
 import xla_ops
 from torch_bridge._bindings.arguments import aten, is_float16
 from torch_bridge._bindings.gradients import elementwise_backward
 from torch_bridge._dispatch.dtypes import FLOATS, NUMBERS
 from torch_bridge._dispatch.examples import with_gradient
-from torch_bridge._dispatch.fix import Fix
+from torch_bridge._dispatch.fix import Fix, host_op
 from torch_bridge._dispatch.promotion import widened
 
 hardtanh = Fix(
@@ -200,3 +200,14 @@ gelu = Fix(
 @gelu.lower(aten.gelu.default)
 def _gelu(self: Array, approximate: str) -> Array:
     return xla_ops.gelu(self, approximate=approximate == "tanh")
+
+
+glu = host_op("glu", dtypes=FLOATS, example=with_gradient(F.glu))
+
+
+@glu.lower(aten.glu_backward.default)
+@widened
+def _glu_backward(grad_output: Array, self: Array, dim: int) -> Array:
+    values, gates = jnp.split(self, 2, dim)
+    share = lax.logistic(gates)
+    return jnp.concatenate([share * grad_output, (1 - share) * share * values * grad_output], dim)

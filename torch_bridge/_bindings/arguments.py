@@ -28,6 +28,10 @@ def is_half(x: torch.Tensor, /) -> bool:
     return x.dtype in HALVES
 
 
+def is_floating(x: torch.Tensor, /) -> bool:
+    return x.is_floating_point()
+
+
 def is_float16(x: torch.Tensor, /) -> bool:
     return x.dtype == torch.float16
 

@@ -6,8 +6,8 @@ import torch.nn.functional as F
 from jax import Array, lax
 
 from torch_bridge._bindings.arguments import Sizes, aten, is_complex
-from torch_bridge._dispatch.dtypes import COMPLEX
-from torch_bridge._dispatch.fix import Fix
+from torch_bridge._dispatch.dtypes import COMPLEX, WIDE_FLOATS
+from torch_bridge._dispatch.fix import Fix, host_op
 
 abs_ = Fix(
     "abs",
@@ -40,3 +40,27 @@ def _constant_pad_nd(self: Array, pad: Sizes, value: Array) -> Array:
 @complex_shapes.lower(aten.view_as_real_copy.default)
 def _view_as_real(self: Array) -> Array:
     return jnp.stack([self.real, self.imag], -1)
+
+
+complex_ = host_op("complex", dtypes=WIDE_FLOATS, example=lambda x: torch.complex(x[2], x[3]))
+polar = host_op("polar", dtypes=WIDE_FLOATS, example=lambda x: torch.polar(x[2].abs(), x[3]))
+conj = host_op("conj_physical", dtypes=COMPLEX, example=lambda x: x.conj_physical())
+
+
+def _is_wide(x: torch.Tensor, y: torch.Tensor, /) -> bool:
+    return x.dtype == y.dtype and x.dtype in WIDE_FLOATS
+
+
+@complex_.lower(aten.complex.default, when=_is_wide)
+def _complex(real: Array, imag: Array) -> Array:
+    return lax.complex(*jnp.broadcast_arrays(real, imag))
+
+
+@polar.lower(aten.polar.default, when=_is_wide)
+def _polar(abs: Array, angle: Array) -> Array:
+    return lax.complex(abs * jnp.cos(angle), abs * jnp.sin(angle))
+
+
+@conj.lower(aten._conj_physical.default)
+def _conj_physical(self: Array) -> Array:
+    return jnp.conj(self)

@@ -1,14 +1,18 @@
-"""Convolutions: faults of the CPU plugin."""
+"""Convolutions."""
 
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import torch
 import torch.nn.functional as F
+from jax import Array, lax
 
-from torch_bridge._bindings.arguments import aten, is_float16
+from torch_bridge._bindings.arguments import Sizes, aten, is_float16
 from torch_bridge._bindings.matmul import NARROW_SUM, in_float32, long_rows, sums_in_float16
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._graph import runtime
+from torch_bridge._graph.plans import spliced
 
 
 def _example(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -18,11 +22,11 @@ def _example(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
 
 convolution = Fix(
     "convolution",
-    f"{NARROW_SUM}, where a depthwise float64 one also spreads NaN to every channel",
+    f"{NARROW_SUM}, where a depthwise float64 one also spreads NaN to every channel; "
+    "its gradient ignores `set_mat_mul_precision`",
     dtypes=(torch.float16, torch.float64),
     example=_example,
 )
-convolution.compose(aten.convolution_backward.default, when=sums_in_float16)(in_float32)
 
 
 def _is_narrow_or_mixes_channels(input: torch.Tensor, groups: int) -> bool:
@@ -53,3 +57,52 @@ def _convolution(
 
 def _with_zero_channels(x: torch.Tensor, dim: int) -> torch.Tensor:
     return torch.stack([x, torch.zeros_like(x)], dim + 1).flatten(dim, dim + 1)
+
+
+@convolution.intercept(aten.convolution_backward.default)
+def _convolution_backward(stock: Kernel, grad_output: torch.Tensor, *rest: Any) -> Any:
+    if sums_in_float16(grad_output):
+        return in_float32(stock, grad_output, *rest)
+    precision = runtime.matmul_precision()
+    if precision == "default" or grad_output.dtype != torch.float32 or not grad_output.numel():
+        return stock(grad_output, *rest)
+    input, weight, _, stride, padding, dilation, transposed, _, groups, wanted = rest
+    options = stride, padding, dilation, transposed, groups, precision
+    gradients = _gradients_at_precision(grad_output, input, weight, *options)
+    return tuple(found if needed else None for found, needed in zip(gradients, wanted, strict=True))
+
+
+def _gradients(
+    grad: Array,
+    x: Array,
+    weight: Array,
+    stride: Sizes,
+    padding: Sizes,
+    dilation: Sizes,
+    transposed: bool,
+    groups: int,
+    precision: str,
+) -> tuple[Array, Array, Array]:
+    """The gradients of the input, the weight and the bias."""
+    rank = x.ndim - 2
+    stride, padding, dilation = (tuple(v) * (rank // len(v)) for v in (stride, padding, dilation))
+    # A transposed convolution is the gradient of an ordinary one from its result to its input.
+    source, result = (grad, x) if transposed else (x, grad)
+
+    def convolve(source: Array, weight: Array) -> Array:
+        sides = [(side, side) for side in padding]
+        full = lax.conv_general_dilated(
+            source, weight, stride, sides, None, dilation, None, groups, precision=precision
+        )
+        return full[tuple(map(slice, result.shape))]
+
+    forward, pullback = jax.vjp(convolve, source, weight)
+    grad_source, grad_weight = pullback(result)
+    return (
+        forward if transposed else grad_source,
+        grad_weight,
+        jnp.sum(grad, (0, *range(2, x.ndim))),
+    )
+
+
+_gradients_at_precision = spliced(_gradients, static=["transposed", "groups"])

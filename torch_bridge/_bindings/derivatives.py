@@ -97,20 +97,3 @@ def _prelu(self: Array, weight: Array) -> Array:
 def _prelu_backward(grad_output: Array, self: Array, weight: Array) -> tuple[Array, Array]:
     grad, x, weight = jnp.broadcast_arrays(grad_output, self, weight)
     return jnp.where(x > 0, grad, weight * grad), jnp.where(x > 0, 0, x * grad)
-
-
-masked_scatter = Fix(
-    "masked_scatter",
-    "fails on some masks that broadcast, and so does `jacrev` of `masked_select` or `combinations`",
-    dtypes=WIDE_FLOATS,
-    example=lambda x: x.masked_scatter(x[3] > 0, x.flip(0)),
-)
-
-
-@masked_scatter.intercept(aten.masked_scatter.default)
-def _masked_scatter(
-    stock: Kernel, self: torch.Tensor, mask: torch.Tensor, source: torch.Tensor
-) -> torch.Tensor:
-    if self.shape != mask.shape:
-        self, mask = _broadcast(self, mask)
-    return stock(self, mask, source)

@@ -3,13 +3,17 @@
 import functools
 from typing import Any
 
+import jax.numpy as jnp
 import torch
 
 from torch_bridge._bindings.arguments import aten
 from torch_bridge._dispatch.fix import Fix, Kernel
+from torch_bridge._graph import runtime
+from torch_bridge._graph.jax_op import jax_op
 from torch_bridge._graph.transform_internals import in_forward_mode, in_func_transform
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
+_at_set_precision = jax_op(jnp.einsum)
 
 
 def _example(x: torch.Tensor) -> tuple[torch.Tensor, ...]:
@@ -20,7 +24,8 @@ def _example(x: torch.Tensor) -> tuple[torch.Tensor, ...]:
 
 einsum = Fix(
     "einsum",
-    "loses second-order gradients; does not conjugate complex ones; fails under `torch.func`",
+    "loses second-order gradients; does not conjugate complex ones; fails under `torch.func`; "
+    "ignores `set_mat_mul_precision`",
     dtypes=(torch.float32, torch.float64),
     example=_example,
 )
@@ -39,6 +44,8 @@ def _einsum(
         or not (backward := _backward_equations(equation, *[tensor.shape for tensor in tensors]))
     ):
         return aten.einsum.default.decompose(equation, tensors, path=path)
+    if runtime.matmul_precision() != "default":
+        return _at_set_precision(equation, *tensors)
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
         return _Einsum.apply(functools.partial(stock, equation, tensors, path), backward, *tensors)
     return stock(equation, tensors, path)

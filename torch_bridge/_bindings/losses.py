@@ -13,9 +13,9 @@ from torch_bridge._bindings.arguments import aten, is_half
 from torch_bridge._bindings.gradients import backward_of
 from torch_bridge._dispatch.dtypes import FLOATS
 from torch_bridge._dispatch.examples import with_gradient
-from torch_bridge._dispatch.fix import Fix, Kernel
-from torch_bridge._dispatch.promotion import promoted
-from xla_ops.internal import Reduction, weighted_nll_loss
+from torch_bridge._dispatch.fix import Fix, Kernel, host_op
+from torch_bridge._dispatch.promotion import promoted, widened
+from xla_ops.internal import Reduction, reduce_losses, weighted_nll_loss
 
 # By the number that aten gives each.
 _REDUCTIONS: tuple[Reduction, ...] = ("none", "mean", "sum")
@@ -79,6 +79,31 @@ def _smooth_l1_loss_backward(
     grad_output: Array, self: Array, target: Array, reduction: int, beta: Array
 ) -> Array:
     return backward_of(_smooth_l1_loss)(grad_output, self, target, reduction, beta)
+
+
+huber_loss = host_op(
+    "huber_loss",
+    dtypes=FLOATS,
+    example=with_gradient(lambda x: F.huber_loss(x, x[3].detach().expand(4, 6), "none", 2.0)),
+)
+
+
+@huber_loss.lower(aten.huber_loss.default)
+@widened
+def _huber_loss(self: Array, target: Array, reduction: int, delta: Array) -> Array:
+    error = jnp.abs(self - target)
+    losses = jnp.where(error < delta, error * error / 2, delta * (error - delta / 2))
+    return reduce_losses(losses, _REDUCTIONS[reduction], float(losses.size))
+
+
+@huber_loss.lower(aten.huber_loss_backward.default)
+@widened
+def _huber_loss_backward(
+    grad_output: Array, self: Array, target: Array, reduction: int, delta: Array
+) -> Array:
+    error = self - target
+    slope = jnp.where(error < -delta, -delta, jnp.where(error > delta, delta, error))
+    return slope * grad_output / (error.size if _REDUCTIONS[reduction] == "mean" else 1)
 
 
 def _of_many(loss: Callable[..., torch.Tensor], x: torch.Tensor) -> torch.Tensor:

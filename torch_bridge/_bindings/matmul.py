@@ -1,21 +1,22 @@
 """Matrix products: `alpha` and `beta`, and the CPU plugin's float16 sums.
 
-The product itself stays torch_xla's, so that its precision setting holds.
+A product of two matrices stays torch_xla's, so that its precision setting holds.
 """
 
 from typing import Any
 
+import jax.numpy as jnp
 import torch
 from jax import Array
 
-from torch_bridge._bindings.arguments import aten, is_float16
-from torch_bridge._dispatch.dtypes import FLOATS
-from torch_bridge._dispatch.fix import Fix, Kernel
+from torch_bridge._bindings.arguments import aten, is_float16, is_floating
+from torch_bridge._dispatch.dtypes import FLOATS, NUMBERS
+from torch_bridge._dispatch.fix import Fix, Kernel, host_op
 from torch_bridge._dispatch.promotion import widened
 from torch_bridge._graph import runtime
 from torch_bridge._graph.plans import spliced
 from torch_bridge._graph.scalars import Number
-from torch_bridge._graph.torch_internals import tree_map_only
+from torch_bridge._graph.torch_internals import tree_map_only, with_views
 
 NARROW_SUM = "sums float16 in float16 on the CPU plugin"
 
@@ -59,6 +60,43 @@ baddbmm = Fix(
     dtypes=FLOATS,
     example=lambda x: torch.baddbmm(x[0, :2], x[None, 2:], x[2:].T[None], beta=0, alpha=1 / 64),
 )
+
+
+addmv = host_op(
+    "addmv", dtypes=NUMBERS, example=lambda x: torch.addmv(x[0, :2], x[2:], x[3], beta=0, alpha=2)
+)
+addbmm = host_op(
+    "addbmm", dtypes=FLOATS, example=lambda x: torch.addbmm(x[3, :1], x[None, 3:], x.T[None, :, 3:])
+)
+vdot = host_op("vdot", dtypes=(*NUMBERS, torch.complex64), example=lambda x: x[3].vdot(x[3]))
+cross = host_op("cross", dtypes=NUMBERS, example=lambda x: torch.linalg.cross(x[3, :3], x[3, 3:]))
+
+
+@addmv.lower(aten.addmv.default, static=["beta"])
+@widened
+def _addmv(self: Array, mat: Array, vec: Array, beta: Number, alpha: Array) -> Array:
+    product = alpha * (mat * vec).sum(1, mat.dtype)
+    return product if beta == 0 else product + jnp.asarray(beta).astype(self.dtype) * self
+
+
+@addbmm.compose(aten.addbmm.default, when=is_floating)
+@with_views
+def _addbmm(
+    self: torch.Tensor, batch1: torch.Tensor, batch2: torch.Tensor, beta: Number, alpha: Number
+) -> torch.Tensor:
+    return _add_product(self, batch1.transpose(0, 1).flatten(1), batch2.flatten(0, 1), beta, alpha)
+
+
+@vdot.lower(aten.vdot.default)
+@widened
+def _vdot(self: Array, other: Array) -> Array:
+    return (self.conj() * other).sum()
+
+
+@cross.lower(aten.linalg_cross.default)
+@widened
+def _linalg_cross(self: Array, other: Array, dim: int) -> Array:
+    return jnp.cross(self, other, axis=dim)
 
 
 def _is_scaled_or_narrow(self: torch.Tensor, beta: Number, alpha: Number) -> bool:

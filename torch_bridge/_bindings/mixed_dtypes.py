@@ -10,7 +10,9 @@ from torch_bridge._bindings.arguments import aten, is_mixed
 from torch_bridge._dispatch.dtypes import INTEGERS, NUMBERS
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._dispatch.promotion import promoted, result_type
+from torch_bridge._graph import runtime
 from torch_bridge._graph.plans import spliced
+from xla_ops import internal
 
 comparison = Fix(
     "comparison",
@@ -130,10 +132,15 @@ fmod = Fix(
 )
 
 
-@fmod.lower(aten.fmod.Scalar, aten.fmod.Tensor, when=is_mixed)
+def _is_mixed_or_on_tpu(self: torch.Tensor, other: object) -> bool:
+    return is_mixed(self, other) or runtime.platform() == "tpu"
+
+
+@fmod.lower(aten.fmod.Scalar, aten.fmod.Tensor, when=_is_mixed_or_on_tpu)
 @promoted
 def _fmod(self: Array, other: Array) -> Array:
-    return jnp.fmod(self, other)
+    operands, dtype = internal.widen(self, other)
+    return internal.fmod(*operands).astype(dtype)
 
 
 bool_input = Fix(

@@ -6,11 +6,12 @@ import torch.nn.functional as F
 from jax import Array
 
 import xla_ops
-from torch_bridge._bindings.arguments import Dims, DType, aten, axes, cast
+from torch_bridge._bindings.arguments import Dims, DType, aten, axes, cast, is_floating
 from torch_bridge._dispatch.dtypes import FLOATS, WIDE_FLOATS
 from torch_bridge._dispatch.examples import INF, with_gradient
-from torch_bridge._dispatch.fix import Fix
-from xla_ops.internal import cdist_backward, pair_numbers
+from torch_bridge._dispatch.fix import Fix, host_op
+from torch_bridge._dispatch.promotion import widened
+from xla_ops.internal import cdist_backward, pair_numbers, widen
 
 norm = Fix(
     "norm",
@@ -81,3 +82,46 @@ def _pdist_backward(grad: Array, self: Array, p: float, pdist: Array) -> Array:
     both_ways = jnp.minimum(numbers, numbers.T)
     grad, pdist = (v.at[both_ways].get(mode="fill", fill_value=0) for v in (grad, pdist))
     return cdist_backward(grad, self, self, p, pdist)
+
+
+renorm = host_op("renorm", dtypes=FLOATS, example=lambda x: x.renorm(2, 0, 10))
+
+
+@renorm.lower(aten.renorm.default, static=["p"], when=is_floating)
+@widened
+def _renorm(self: Array, p: float, dim: int, maxnorm: Array) -> Array:
+    norms = _norms_of_slices(self, dim, p)
+    return self * jnp.where(norms > maxnorm, maxnorm / (norms + 1e-7), 1)
+
+
+def _norms_of_slices(x: Array, dim: int, order: float = 2) -> Array:
+    others = [axis for axis in range(x.ndim) if axis != dim % x.ndim]
+    return xla_ops.vector_norm(x, ord=order, axis=others, keepdims=True)
+
+
+weight_norm = host_op(
+    "weight_norm",
+    dtypes=FLOATS,
+    example=with_gradient(lambda x: aten._weight_norm(x[2:], x[2:, 3:4])),
+)
+
+
+@weight_norm.lower(aten._weight_norm_interface.default)
+def _weight_norm_interface(v: Array, g: Array, dim: int) -> tuple[Array, Array]:
+    (v, g), dtype = widen(v, g)
+    norms = _norms_of_slices(v, dim)
+    return (v * (g.reshape(norms.shape) / norms)).astype(dtype), norms.reshape(g.shape)
+
+
+@weight_norm.lower(aten._weight_norm_interface_backward.default)
+def _weight_norm_interface_backward(
+    grad_w: Array, saved_v: Array, saved_g: Array, saved_norms: Array, dim: int
+) -> tuple[Array, Array]:
+    (grad, v, g, norms), _ = widen(grad_w, saved_v, saved_g, saved_norms)
+    others = [axis for axis in range(v.ndim) if axis != dim % v.ndim]
+    along = (grad * v).sum(others, keepdims=True)
+    g, norms = g.reshape(along.shape), norms.reshape(along.shape)
+    grad_v = g / norms * (grad - v * (along / norms / norms))
+    return grad_v.astype(saved_v.dtype), (along / norms).reshape(saved_g.shape).astype(
+        saved_g.dtype
+    )

@@ -1,5 +1,6 @@
 """Pooling. The 1-d ops call the 2-d ones."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,8 @@ from torch_bridge._bindings.arguments import Sizes, aten, is_half
 from torch_bridge._bindings.gradients import backward_of
 from torch_bridge._dispatch.dtypes import FLOATS, NUMBERS
 from torch_bridge._dispatch.examples import with_gradient
-from torch_bridge._dispatch.fix import Fix, Kernel
-from xla_ops.internal import Windows, unpool
+from torch_bridge._dispatch.fix import Fix
+from xla_ops.internal import Windows, resize, resize_backward, unpool
 
 
 def _per_axis(kernel_size: Sizes, rank: int) -> Sizes:
@@ -146,13 +147,48 @@ def _avg_pool3d_backward(grad_output: Array, self: Array, *options: Any) -> Arra
 adaptive_avg_pool = Fix(
     "adaptive_avg_pool",
     "adds 16-bit floats in 16 bits",
+    on_host=True,
+    float64_on_tpu=False,
     dtypes=FLOATS,
-    example=lambda x: F.adaptive_avg_pool2d(x[2, 0].expand(1, 32, 32), 2),
+    example=lambda x: (
+        F.adaptive_avg_pool2d(x[2, 0].expand(1, 32, 32), 2),
+        with_gradient(lambda x: F.adaptive_avg_pool2d(x[None], (3, 4)))(x),
+    ),
 )
 
 
-@adaptive_avg_pool.compose(
-    aten._adaptive_avg_pool2d.default, aten._adaptive_avg_pool3d.default, when=is_half
+def _is_uneven(pooled: Sequence[int], x: torch.Tensor) -> bool:
+    pairs = zip(pooled, x.shape[-len(pooled) :], strict=True)
+    return 0 not in (*pooled, *x.shape) and any(size % count for count, size in pairs)
+
+
+def _is_half_or_uneven(self: torch.Tensor, output_size: list[int]) -> bool:
+    return (is_half(self) and 0 not in (*output_size, *self.shape)) or _is_uneven(output_size, self)
+
+
+@adaptive_avg_pool.lower(
+    aten._adaptive_avg_pool2d.default, aten._adaptive_avg_pool3d.default, when=_is_half_or_uneven
 )
-def _adaptive_avg_pool(stock: Kernel, self: torch.Tensor, output_size: list[int]) -> torch.Tensor:
-    return stock(self.float(), output_size).to(self.dtype)
+def _adaptive_avg_pool(self: Array, output_size: Sizes) -> Array:
+    kernel, rest = np.divmod(self.shape[-len(output_size) :], output_size)
+    if rest.any():
+        return resize(self, output_size, "area", False, None)
+    return xla_ops.avg_pool(self, kernel.tolist())
+
+
+def _is_uneven_2d(grad_output: torch.Tensor, self: torch.Tensor) -> bool:
+    return _is_uneven(grad_output.shape[-2:], self)
+
+
+def _is_uneven_3d(grad_output: torch.Tensor, self: torch.Tensor) -> bool:
+    return _is_uneven(grad_output.shape[-3:], self)
+
+
+@adaptive_avg_pool.lower(aten._adaptive_avg_pool2d_backward.default, when=_is_uneven_2d)
+def _adaptive_avg_pool2d_backward(grad_output: Array, self: Array) -> Array:
+    return resize_backward(grad_output, self.shape, "area", False, [None] * 2)
+
+
+@adaptive_avg_pool.lower(aten._adaptive_avg_pool3d_backward.default, when=_is_uneven_3d)
+def _adaptive_avg_pool3d_backward(grad_output: Array, self: Array) -> Array:
+    return resize_backward(grad_output, self.shape, "area", False, [None] * 3)

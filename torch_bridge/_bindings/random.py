@@ -8,10 +8,12 @@ import functools
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 
 from torch_bridge._bindings.arguments import aten
 from torch_bridge._dispatch.dtypes import HALVES, WIDE_FLOATS
-from torch_bridge._dispatch.fix import Fix, Kernel
+from torch_bridge._dispatch.examples import with_gradient
+from torch_bridge._dispatch.fix import Fix, Kernel, host_op
 
 
 def _many(x: torch.Tensor) -> torch.Tensor:
@@ -117,8 +119,12 @@ def _exponential(stock: Kernel, self: torch.Tensor, lambd: float, generator: Any
 multinomial = Fix(
     "multinomial",
     "sums 16-bit weights in 16 bits, so it never draws many of the classes",
+    on_host=True,
     dtypes=(torch.bfloat16,),
-    example=lambda x: len(torch.multinomial(x.new_ones(600), 3000, True).cpu().unique()) > 560,
+    example=lambda x: (
+        len(torch.multinomial(x.new_ones(600), 3000, True).cpu().unique()) > 560,
+        torch.multinomial(x[3].abs(), 5).sort().values,
+    ),
 )
 
 
@@ -127,7 +133,53 @@ def _multinomial(
     stock: Kernel, self: torch.Tensor, num_samples: int, replacement: bool, generator: Any
 ) -> torch.Tensor:
     weights = self.float() if generator is None and self.dtype in HALVES else self
-    return stock(weights, num_samples, replacement, generator)
+    is_sound = self.is_floating_point() and self.ndim in (1, 2) and self.numel()
+    if generator is not None or replacement or not (is_sound and 1 < num_samples <= self.shape[-1]):
+        return stock(weights, num_samples, replacement, generator)
+    # A race in which each class arrives at its own rate: the first to arrive are the draws.
+    times = aten.exponential(weights).clamp(min=torch.finfo(weights.dtype).tiny)
+    return (weights.log() - times.log()).topk(num_samples).indices
+
+
+rrelu = host_op(
+    "rrelu",
+    "while training, its gradient ignores the slopes that it drew",
+    dtypes=WIDE_FLOATS,
+    example=with_gradient(lambda x: F.rrelu(x.clone(), 0.25, 0.25, training=True)),
+)
+
+
+@rrelu.intercept(aten.rrelu_with_noise_functional.default)
+def _rrelu_with_noise(
+    stock: Kernel,
+    self: torch.Tensor,
+    noise: torch.Tensor,
+    lower: float,
+    upper: float,
+    training: bool,
+    generator: Any,
+) -> tuple[torch.Tensor, torch.Tensor]:
+    if not training:
+        return F.leaky_relu(self, (lower + upper) / 2), noise.clone()
+    if not self.is_floating_point():
+        return stock(self, noise, lower, upper, training, generator)
+    slopes = aten.uniform(self.float(), lower, upper, generator=generator).to(self.dtype)
+    noise = torch.where(self <= 0, slopes, 1)
+    return self * noise, noise
+
+
+randperm = host_op(
+    "randperm",
+    dtypes=(torch.int32,),
+    example=lambda x: torch.randperm(5, dtype=x.dtype, device=x.device).sort().values,
+)
+
+
+@randperm.intercept(aten.randperm.default)
+def _randperm(stock: Kernel, n: int, dtype: torch.dtype | None, *options: Any) -> torch.Tensor:
+    if dtype == torch.int32 and 0 < n <= 2**31:
+        return stock(n, torch.int64, *options).to(dtype)
+    return stock(n, dtype, *options)
 
 
 normal = Fix(

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from jax import Array
@@ -9,7 +10,8 @@ from jax import Array
 from torch_bridge._bindings.arguments import aten
 from torch_bridge._dispatch.dtypes import NUMBERS
 from torch_bridge._dispatch.examples import with_gradient
-from torch_bridge._dispatch.fix import Fix, Kernel
+from torch_bridge._dispatch.fix import Fix, Kernel, host_op
+from torch_bridge._graph import runtime
 
 diagonal = Fix(
     "diagonal",
@@ -128,3 +130,26 @@ def _t_copy(stock: Kernel, self: torch.Tensor) -> torch.Tensor:
     if self.ndim > 2:
         raise RuntimeError(f"t_copy() takes at most 2 dimensions, but got {self.ndim}")
     return stock(self)
+
+
+channel_shuffle = host_op("channel_shuffle", example=lambda x: F.channel_shuffle(x[None], 2))
+
+
+@channel_shuffle.lower(aten.channel_shuffle.default)
+def _channel_shuffle(self: Array, groups: int) -> Array:
+    batch, channels, *rest = self.shape
+    return self.reshape(batch, groups, channels // groups, *rest).swapaxes(1, 2).reshape(self.shape)
+
+
+view_dtype = host_op("view_dtype", dtypes=NUMBERS, example=lambda x: x[2:].view(torch.int16))
+
+
+def _can_be_recast(self: torch.Tensor, dtype: torch.dtype) -> bool:
+    """A TPU has 64-bit types only as pairs."""
+    emulated = runtime.platform() == "tpu" and 8 in (self.itemsize, dtype.itemsize)
+    return self.dtype in NUMBERS and dtype in NUMBERS and not emulated
+
+
+@view_dtype.lower(aten.view_copy.dtype, when=_can_be_recast)
+def _view_dtype(self: Array, dtype: np.dtype) -> Array:
+    return self.view(dtype)

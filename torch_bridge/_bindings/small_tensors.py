@@ -9,12 +9,8 @@ from torch_bridge._dispatch.fix import Fix, Kernel
 
 zero_dim = Fix(
     "zero_dim",
-    "`gather`, `scatter`, `squeeze`, `roll` and their kin fail on 0-d or empty tensors",
-    example=lambda x: (
-        x[0].gather(0, x.new_ones((), dtype=torch.int64)),
-        x[0, 0].any(0),
-        x[0, 0].squeeze(0),
-    ),
+    "`squeeze`, `index_select`, `roll` and their kin fail on 0-d or empty tensors",
+    example=lambda x: (x[0, 0].any(0), x[0, 0].squeeze(0)),
 )
 
 
@@ -39,40 +35,6 @@ def _as_one_element(stock: Kernel, *values: Any) -> torch.Tensor:
 @zero_dim.compose(aten.squeeze_copy.dim, aten.squeeze_copy.dims, when=_is_0d)
 def _squeeze_copy(self: torch.Tensor, _dim: int | list[int]) -> torch.Tensor:
     return self.clone()
-
-
-def _has_odd_index(self: torch.Tensor, index: torch.Tensor) -> bool:
-    return not (0 < self.ndim == index.ndim and index.numel())
-
-
-@zero_dim.compose(aten.gather.default, when=_has_odd_index)
-def _gather(
-    stock: Kernel, self: torch.Tensor, _dim: int, index: torch.Tensor, sparse_grad: bool
-) -> torch.Tensor:
-    if not index.numel():
-        return self.new_empty(index.shape)
-    line, places = (torch.view_copy(tensor, [-1]) for tensor in (self, index))
-    return torch.view_copy(stock(line, 0, places, sparse_grad), index.shape)
-
-
-@zero_dim.compose(
-    aten.scatter.src,
-    aten.scatter.value,
-    aten.scatter.reduce,
-    aten.scatter.value_reduce,
-    aten.scatter_add.default,
-    when=_has_odd_index,
-)
-def _scatter(
-    stock: Kernel, self: torch.Tensor, dim: int, index: torch.Tensor, *rest: Any
-) -> torch.Tensor:
-    if not index.numel():
-        return self.clone()
-    lines = (
-        torch.view_copy(v, [-1]) if isinstance(v, torch.Tensor) else v
-        for v in (self, dim, index, *rest)
-    )
-    return torch.view_copy(stock(*lines), self.shape)
 
 
 def _is_empty(self: torch.Tensor) -> bool:

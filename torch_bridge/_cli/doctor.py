@@ -1,135 +1,102 @@
-"""Running every fix's example on the CPU, on stock torch_xla and with the fixes on."""
+"""Checking every fix, and a few programs, on this machine's device."""
 
 import importlib.metadata
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+import json
+import multiprocessing
+import platform
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-import torch
-
-from torch_bridge._diagnostics.agreement import AT_UNIT_SCALE, find_mismatch
+from torch_bridge._cli import checks
+from torch_bridge._cli.checks import Outcome
 from torch_bridge._dispatch.dtypes import dtype_name
-from torch_bridge._dispatch.examples import edge_values
-from torch_bridge._dispatch.fix import Fix
-from torch_bridge._graph import runtime
-from torch_bridge._graph.torch_internals import tree_leaves
-from torch_bridge._switch import all_fixes, enabled
 
-# The quick check takes those of these that a fix has, or else its first.
-_USUAL_DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.int8, torch.int64)
-_ROW = "{:<32} {:<9} {:>20} {:>20} {:>20}  {}"
-
-Results = list[torch.Tensor] | Exception
+_PACKAGES = ("xla-ops", "torch", "torch_xla", "jax", "jaxlib", "libtpu")
 
 
-class Outcome(NamedTuple):
-    """What came of an example on the device."""
-
-    results: Results
-    left_device: bool
-
-    def is_right(self, cpu: list[torch.Tensor]) -> bool:
-        return not self.left_device and first_difference(self.results, cpu) is None
-
-
-class Check(NamedTuple):
-    """One fix's example at one dtype."""
-
+class Row(NamedTuple):
     name: str
-    dtype: torch.dtype
-    cpu: list[torch.Tensor]
+    dtype: str
     stock: Outcome
     fixed: Outcome
 
-    @property
-    def verdict(self) -> str:
-        if first_difference(self.fixed.results, self.cpu):
-            return "DIFFERS"
-        if self.fixed.left_device:
-            return "ON HOST"
-        return "ok" if self.stock.is_right(self.cpu) else "fixed"
+    def __str__(self) -> str:
+        verdict, shown = self.fixed.status.upper(), self.fixed.fault
+        if self.fixed.status == "ok":
+            verdict = "ok" if self.stock.status == "ok" else "fixed"
+            stock = self.stock.fault or (self.stock.left_device and "runs on the host")
+            shown = f"stock {stock}" if stock else ""
+        return f"{self.name:<32} {self.dtype:<10} {verdict:<8} {shown[:100]}".rstrip()
 
 
-def doctor(names: Sequence[str], every_dtype: bool) -> bool:
-    """Print the versions and the table of results, and say whether every fixed result is right."""
-    with enabled(names or None):  # rejects unknown names, and sets the flags before XLA starts
-        runtime.device()
-    packages = ("xla-ops", "torch", "torch_xla", "jax")
-    print(", ".join(f"{package} {importlib.metadata.version(package)}" for package in packages))
-    print(f"XLA device: {runtime.torch_xla().runtime.device_type()}\n")
-    print(_ROW.format("op", "dtype", "CPU", "stock", "fixed", "").rstrip())
-    checks = []
-    for name in names or all_fixes():
-        for check in run_checks(all_fixes()[name], every_dtype):
-            checks.append(check)
-            print(_row(check), flush=True)
-    stock = sum(check.stock.is_right(check.cpu) for check in checks)
-    fixed = sum(check.fixed.is_right(check.cpu) for check in checks)
-    print(f"\nOf {len(checks)} checks, stock passes {stock} and fixed passes {fixed}.")
+def doctor(
+    names: Sequence[str], *, every_dtype: bool, every_row: bool, report: Path | None
+) -> bool:
+    """Print a summary, write the report, and say whether every fixed result is right."""
+    installed = {package.name: package.version for package in importlib.metadata.distributions()}
+    installed = {name.replace("torch-xla", "torch_xla"): found for name, found in installed.items()}
+    versions = {package: installed[package] for package in _PACKAGES if package in installed}
+    print(", ".join(f"{package} {version}" for package, version in versions.items()))
+    worker = _Worker()
+    print(f"XLA device: {worker.device['kind']}", flush=True)
+    rows = list(_rows(worker, names or list(checks.subjects()), every_dtype))
+    worker.pool.shutdown()
+
+    failures = [row for row in rows if row.fixed.status != "ok"]
+    if shown := rows if every_row or names else failures:
+        print("", *shown, sep="\n")
+    stock, fixed = sum(row.stock.status == "ok" for row in rows), len(rows) - len(failures)
+    print(f"\nOf {len(rows)} checks, stock passes {stock} and fixed passes {fixed}.")
     print("A check passes if it gives the CPU's result and runs no op on the host.")
-    return fixed == len(checks)
+    report = report or Path(tempfile.mkdtemp(prefix="xla-ops-")) / "doctor.json"
+    machine = {"versions": {"python": platform.python_version(), **versions}}
+    contents = {**machine, "device": worker.device, "checks": list(map(_as_record, rows))}
+    report.write_text(json.dumps(contents, indent=1))
+    print(f"The full report is in {report}")
+    return not failures
 
 
-def usual_dtypes(fix: Fix) -> Sequence[torch.dtype]:
-    return [dtype for dtype in fix.dtypes if dtype in _USUAL_DTYPES] or fix.dtypes[:1]
+class _Worker:
+    """A process that holds the device. XLA ends the process on some faults, so it is replaced."""
+
+    def __init__(self) -> None:
+        self._start()
+
+    def _start(self) -> None:
+        self.pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self.device = self.pool.submit(checks.start_device).result()
+
+    def check(self, name: str, every_dtype: bool, *, fixed: bool) -> list[Outcome] | None:
+        try:
+            return self.pool.submit(checks.check, name, every_dtype, fixed=fixed).result()
+        except BrokenProcessPool:
+            self._start()
+            return None
 
 
-def run_checks(fix: Fix, every_dtype: bool) -> Iterator[Check]:
-    inputs = [edge_values(dtype) for dtype in (fix.dtypes if every_dtype else usual_dtypes(fix))]
-    with enabled(only=[]):
-        stock = [attempt(fix.example, x) for x in inputs]
-    with enabled():
-        fixed = [attempt(fix.example, x) for x in inputs]
-    for x, *on_device in zip(inputs, stock, fixed, strict=True):
-        yield Check(fix.name, x.dtype, results_of(fix.example, x), *on_device)
+def _rows(worker: _Worker, names: Sequence[str], every_dtype: bool) -> Iterator[Row]:
+    for done, name in enumerate(names):
+        if sys.stderr.isatty():
+            print(f"\r\033[K{done}/{len(names)} {name}", end="", file=sys.stderr, flush=True)
+        elif done and done % 25 == 0:
+            print(f"{done}/{len(names)}", file=sys.stderr, flush=True)
+        dtypes = checks.dtypes_of(checks.subjects()[name], every_dtype)
+        aborted = [Outcome("aborts the process")] * len(dtypes)
+        stock, fixed = (
+            worker.check(name, every_dtype, fixed=on) or aborted for on in (False, True)
+        )
+        for dtype, *outcomes in zip(dtypes, stock, fixed, strict=True):
+            yield Row(name, dtype_name(dtype), *outcomes)
+    if sys.stderr.isatty():
+        print("\r\033[K", end="", file=sys.stderr, flush=True)
 
 
-def results_of(example: Callable[[torch.Tensor], Any], x: torch.Tensor) -> list[torch.Tensor]:
-    with warnings.catch_warnings(action="ignore"):  # torch's notes on its beta ops
-        return [torch.as_tensor(leaf).detach().cpu() for leaf in tree_leaves(example(x))]
-
-
-def attempt(example: Callable[[torch.Tensor], Any], x: torch.Tensor) -> Outcome:
-    """Run `example` on the device, for the CPU tensor `x`."""
-    results: Results
-    before = runtime.fallback_count()
-    try:
-        results = results_of(example, x.to(runtime.device()))
-    except Exception as error:
-        # Its traceback and its cause hold tensors that would fail the next sync.
-        results = error.with_traceback(None)
-        results.__cause__ = results.__context__ = None
-    return Outcome(results, runtime.fallback_count() > before)
-
-
-def first_difference(got: Results, want: list[torch.Tensor]) -> tuple[int, int] | None:
-    """The first result that differs and its worst element, which is -1 for its shape or dtype."""
-    if isinstance(got, Exception):
-        return 0, 0
-    for number, (mine, theirs) in enumerate(zip(got, want, strict=True)):
-        if mismatch := find_mismatch(theirs, mine, AT_UNIT_SCALE):
-            if not mismatch.elements:
-                return number, -1
-            return number, int(np.ravel_multi_index(mismatch.elements[0].position, theirs.shape))
-    return None
-
-
-def _row(check: Check) -> str:
-    """Shows an element that fixed gets wrong, or else one that stock does."""
-    stock, fixed = check.stock.results, check.fixed.results
-    place = first_difference(fixed, check.cpu) or first_difference(stock, check.cpu)
-    cells = [_cell(results, *(place or (0, 0))) for results in (check.cpu, stock, fixed)]
-    if check.stock.left_device and not place:
-        cells[1] = "on the host"
-    return _ROW.format(check.name, dtype_name(check.dtype), *cells, check.verdict)
-
-
-def _cell(results: Results, number: int, element: int) -> str:
-    if isinstance(results, Exception):
-        return type(results).__name__
-    result = results[number]
-    if element < 0 or element >= result.numel():
-        return f"{dtype_name(result.dtype)}{list(result.shape)}"
-    value = result.flatten()[element].item()
-    return str(value) if isinstance(value, int) else f"{value:.6g}"
+def _as_record(row: Row) -> dict[str, Any]:
+    sides = {"stock": row.stock, "fixed": row.fixed}
+    outcomes = {side: {"status": o.status, "fault": o.fault} for side, o in sides.items()}
+    return {"name": row.name, "dtype": row.dtype, **outcomes}

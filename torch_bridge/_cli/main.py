@@ -16,6 +16,8 @@ def main() -> int:
     check = commands.add_parser("doctor", help="check every fix on this machine's XLA device")
     check.add_argument("names", nargs="*", metavar="FIX", help="check only these")
     check.add_argument("--all-dtypes", action="store_true", help="every dtype, not the usual five")
+    check.add_argument("-v", "--verbose", action="store_true", help="print every row")
+    check.add_argument("--report", type=Path, metavar="FILE", help="write the JSON report here")
     commands.add_parser("ops", help="list the fixes")
     run = commands.add_parser("run", help="run a script or a module with the fixes on")
     run.add_argument("--strict", action="store_true", help="as `enable(strict=True)`")
@@ -45,6 +47,9 @@ def main() -> int:
     except (ImportError, ValueError) as error:
         parser.error(str(error))
     if options.command == "doctor":
-        return 0 if doctor(options.names, options.all_dtypes) else 1
+        if options.report and (options.report.is_dir() or not options.report.parent.is_dir()):
+            parser.error(f"cannot write a report to {options.report}")
+        choices = {"every_dtype": options.all_dtypes, "every_row": options.verbose}
+        return 0 if doctor(options.names, report=options.report, **choices) else 1
     run_program(program, args, module=options.module, strict=options.strict, report=options.report)
     return 0

@@ -17,8 +17,6 @@ DEFAULT_TOLERANCES: Tolerances = {
     torch.float32: (1e-5, 1e-6),
     torch.float64: (1e-10, 1e-12),
 }
-# For results that are made from values near 1, where a difference that cancels keeps their error.
-AT_UNIT_SCALE: Tolerances = {dtype: (rtol, rtol) for dtype, (rtol, _) in DEFAULT_TOLERANCES.items()}
 _LISTED_ELEMENTS = 5
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from torch_bridge._diagnostics import accuracy
 from torch_bridge._diagnostics.agreement import Tolerances, checked_tolerances
 from torch_bridge._diagnostics.draws import is_random
 from torch_bridge._diagnostics.program import Program
@@ -88,12 +89,15 @@ class Comparison:
         device = torch.device(self.device or "xla")
         if device.type == "xla" and device.index is None:
             device = runtime.device()
+        tolerances = (
+            accuracy.on_device(self.tolerances) if device.type == "xla" else self.tolerances
+        )
         program = Program(fn_or_module, args, kwargs, self.backward, device)
         with Progress() as progress:
-            replay = Replay(device, self.tolerances, progress)
+            replay = Replay(device, tolerances, progress)
             outcome = program.op_by_op(replay)
             error = outcome.error
-            differences = list(self._differences(replay, device))
+            differences = list(_differences(replay, device, tolerances))
             notes = _reasons_against_whole(replay)
             if differences and error:
                 notes.append(f"The run ended early, with a {type(error).__name__}.")
@@ -101,7 +105,7 @@ class Comparison:
                 raise error
             elif error or not (differences or notes):
                 progress.show("running the whole program on both sides", at_once=True)
-                differences = compare_whole(program, self.tolerances, random=bool(replay.random))
+                differences = compare_whole(program, tolerances, random=bool(replay.random))
                 if error and not differences:
                     notes.append(f"Only the outputs were compared after this error: {error!r:.200}")
                 if replay.random:
@@ -124,7 +128,7 @@ class Comparison:
         script = None
         if replay.findings and not is_random(replay.findings[0].example.op):
             call = replay.findings[0].example
-            script = reproduction(call, differences[0], device, self.tolerances)
+            script = reproduction(call, differences[0], device, tolerances)
         return Report(
             tuple(differences),
             tuple(fallbacks),
@@ -143,13 +147,16 @@ class Comparison:
         if not report.ok:
             raise AssertionError(str(report))
 
-    def _differences(self, replay: Replay, device: torch.device) -> Iterator[Difference]:
-        fixes: dict[tuple[int, object], str | None] = {}
-        for site, mismatch, example in replay.findings:
-            forward_op = replay.places[site].forward_op
-            if (key := (id(example), forward_op)) not in fixes:
-                fixes[key] = fix_for(example, forward_op, device, self.tolerances)
-            yield difference_at(replay.sites[site], mismatch, fixes[key])
+
+def _differences(
+    replay: Replay, device: torch.device, tolerances: Tolerances
+) -> Iterator[Difference]:
+    fixes: dict[tuple[int, object], str | None] = {}
+    for site, mismatch, example in replay.findings:
+        forward_op = replay.places[site].forward_op
+        if (key := (id(example), forward_op)) not in fixes:
+            fixes[key] = fix_for(example, forward_op, device, tolerances)
+        yield difference_at(replay.sites[site], mismatch, fixes[key])
 
 
 def _reasons_against_whole(replay: Replay) -> list[str]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from torch_bridge._diagnostics.accuracy import product_error
 from torch_bridge._diagnostics.agreement import Tolerances, in_wider_dtype, is_inexact, tolerance_of
 from torch_bridge._diagnostics.call import Call
 
@@ -45,7 +46,9 @@ def allowances(
         yield rtol * in_wider_dtype(expected).abs().nan_to_num(0.0, 0.0)
     if name in _SUMS_OF_PRODUCTS:
         # 16-bit products are summed in float32, which adds next to nothing to their own error.
-        yield rtol * _norm_of_terms(call, index, 2 if expected.itemsize <= 2 else 1)
+        yield max(rtol, product_error()) * _norm_of_terms(
+            call, index, 2 if expected.itemsize <= 2 else 1
+        )
     elif not is_pointwise or name in _FUSED or "backward" in name:
         for seed in range(_TRIALS):
             try:

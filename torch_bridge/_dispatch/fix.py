@@ -35,6 +35,7 @@ class Binding(NamedTuple):
     function: Callable[..., Any]
     when: Condition | None = None
     static: frozenset[str] = frozenset()
+    float64_on_tpu: bool = True
 
 
 class Patch(NamedTuple):
@@ -55,6 +56,7 @@ class Fix:
         example: Shows the fault, given the 4 x 6 tensor of `examples.edge_values`.
         dtypes: The dtypes that the example is checked for.
         on_host: Whether stock torch_xla runs some of the example on the host.
+        float64_on_tpu: Whether the bindings serve float64 on a TPU, which only emulates it.
         guard: Whether other fixes would do harm without this one, so that it comes on with any.
     """
 
@@ -64,6 +66,7 @@ class Fix:
     example: Callable[[torch.Tensor], Any]
     dtypes: tuple[torch.dtype, ...] = REALS
     on_host: bool = False
+    float64_on_tpu: bool = True
     guard: bool = False
     bindings: list[Binding] = dataclasses.field(default_factory=list, init=False)
     patches: list[Patch] = dataclasses.field(default_factory=list, init=False)
@@ -154,7 +157,11 @@ class Fix:
         if (binding.op, binding.key) in _BOUND:
             raise ValueError(f"{binding.op} is bound twice")
         _BOUND.add((binding.op, binding.key))
-        self.bindings.append(binding)
+        self.bindings.append(binding._replace(float64_on_tpu=self.float64_on_tpu))
+
+
+# The fix for an op that torch_xla runs on the host, where it gives the CPU's result.
+host_op = functools.partial(Fix, on_host=True, float64_on_tpu=False)
 
 
 def _unchanged(stock: Kernel, *values: Any) -> Any:

@@ -9,6 +9,7 @@ from torch_bridge._dispatch import schema
 from torch_bridge._dispatch.cpu_check import check_on_cpu
 from torch_bridge._dispatch.dtypes import FLOATS, REALS
 from torch_bridge._dispatch.fix import Binding, Kernel
+from torch_bridge._graph import runtime
 from torch_bridge._graph.plans import Plan, splice_plan
 from torch_bridge._graph.splice import is_beyond_device, is_on_xla
 from torch_bridge._graph.torch_internals import OpOverload
@@ -24,7 +25,7 @@ def make_plan(binding: Binding, stock: Kernel, values: tuple[Any, ...], *, stric
     refusal = None if is_backward else check_on_cpu(op, values)
     if refusal and strict:
         raise refusal
-    if not _needs_fix(binding, values) or any(is_beyond_device(t.dtype) for t in tensors):
+    if not _needs_fix(binding, values) or any(_is_beyond(binding, t.dtype) for t in tensors):
         return stock
     # Floats of any width and mix, as autocast makes them, have an obvious meaning.
     if refusal and not (binding.kind == "lower" and _has_only_floats(op, values)):
@@ -42,6 +43,12 @@ def make_plan(binding: Binding, stock: Kernel, values: tuple[Any, ...], *, stric
         if not dtypes <= {*REALS} or (is_backward and len(dtypes & {*FLOATS}) > 1):
             return stock  # our function lacks these dtypes
         raise
+
+
+def _is_beyond(binding: Binding, dtype: torch.dtype) -> bool:
+    if dtype == torch.float64 and not binding.float64_on_tpu:
+        return runtime.platform() == "tpu"
+    return is_beyond_device(dtype)
 
 
 def _needs_fix(binding: Binding, values: tuple[Any, ...]) -> bool:

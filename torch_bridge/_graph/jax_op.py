@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import inspect
 import itertools
+import sys
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -36,6 +37,16 @@ def jax_op(fn: Callable[..., Any]) -> Callable[..., Any]:
     Arguments and results may be nested in tuples, lists and dicts. Tensors reach `fn` as arrays.
     Python floats are traced too, so a new value does not recompile, unless `fn` branches on them.
     Everything else is a constant, ints included, unless the parameter is annotated `ArrayLike`.
+    Products follow `torch_xla.backends.set_mat_mul_precision`, unless they name a precision.
+
+    On a TPU, make no JAX array outside `fn`: JAX would take the chip from torch_xla. Let `fn` close
+    over NumPy arrays.
+
+    Args:
+        fn: A pure function of JAX arrays.
+
+    Returns:
+        The function of XLA tensors.
 
     >>> import torch_xla
     >>> scaled_sum = jax_op(lambda x, scale: jnp.sum(x) * scale)
@@ -44,6 +55,8 @@ def jax_op(fn: Callable[..., Any]) -> Callable[..., Any]:
     """
     if not callable(fn):
         raise TypeError(f"jax_op takes a JAX function, got {fn!r}")
+    if "torch_xla" in sys.modules:
+        runtime.require_free_chip()
     function = _Function(fn)
 
     def op(*args: Any, **kwargs: Any) -> Any:
@@ -94,7 +107,7 @@ class _Call:
         outputs = as_torch_sees_it(fn, operands).outputs
         self.results = jax.tree.leaves(outputs)
         self.tree: Any = jax.tree.structure(outputs)
-        self.splices: dict[tuple[Operand, ...], Splice] = {}
+        self.splices: dict[tuple[tuple[Operand, ...], str], Splice] = {}
         self.pullbacks: dict[tuple[int, ...], _Call] = {}
         self.pushforwards: dict[tuple[int, ...], _Call] = {}
         self.batches: dict[tuple[int, tuple[int | None, ...]], _Call] = {}
@@ -259,13 +272,24 @@ def _run(number: int, tensors: list[torch.Tensor], scalars: list[float]) -> list
         *map(Operand.of_tensor, tensors),
         *(Operand.of_scalar(scalar_dtype(scalar), weak=True) for scalar in scalars),
     )
-    if operands not in call.splices:
-        call.splices[operands] = Splice(call.name, call.fn, operands)
+    precision = runtime.matmul_precision()
+    if (operands, precision) not in call.splices:
+        fn = (
+            call.fn
+            if precision == "default"
+            else functools.partial(_at_precision, precision, call.fn)
+        )
+        call.splices[operands, precision] = Splice(call.name, fn, operands)
     uploaded = [
         scalar_on_device(scalar, scalar_dtype(scalar), tensors[0].device, (call.name, slot))
         for slot, scalar in enumerate(scalars)
     ]
-    return call.splices[operands].call([*tensors, *uploaded])
+    return call.splices[operands, precision].call([*tensors, *uploaded])
+
+
+def _at_precision(precision: str, fn: Callable[..., Any], *arrays: jax.Array) -> Any:
+    with jax.default_matmul_precision(precision):
+        return fn(*arrays)
 
 
 @torch.library.register_fake("xla_ops::call")

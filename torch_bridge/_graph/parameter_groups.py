@@ -52,12 +52,16 @@ def step_group(
     wide = torch.float64 if any(p.dtype == torch.float64 for p in params) else torch.float32
     # A new buffer for each call: groups that shared one while their settings happened to be equal
     # would make another graph.
-    numbers = torch.tensor([*on_host.values()], dtype=wide, device="cpu")
-    tensors += [step if is_on_xla(step) else runtime.upload(step, device) for step in steps or ()]
+    counts = (
+        [] if steps is None or any(map(is_on_xla, steps)) else torch.stack(list(steps)).tolist()
+    )
+    numbers = torch.tensor([*on_host.values(), *counts], dtype=wide, device="cpu")
+    if steps is not None and not counts:
+        tensors += [step if is_on_xla(step) else runtime.upload(step, device) for step in steps]
     tensors += [*filter(is_on_xla, settings.values()), runtime.upload(numbers, device)]
 
     names = tuple(on_device), tuple(on_host)
-    layout = len(params), len(columns), steps is not None
+    layout = len(params), len(columns), steps is not None and not counts
     group = _Group(rule, *layout, *names, tuple(options.items()), maximize)
     element_type = runtime.element_type_reader()
     specs = tuple([(tensor.shape, tensor.dtype, element_type(tensor)) for tensor in tensors])
@@ -82,7 +86,7 @@ class _Group:
     rule: optimizers.Rule
     size: int
     columns: int
-    counts_steps: bool
+    steps_on_device: bool
     on_device: tuple[str, ...]
     on_host: tuple[str, ...]
     options: tuple[tuple[str, Any], ...]
@@ -96,8 +100,11 @@ class _Group:
 
     def __call__(self, *arrays: Array) -> list[list[Array]]:
         end = self.size * self.columns
-        *scalars, numbers = arrays[end + self.size * self.counts_steps :]
-        settings = dict(zip((*self.on_device, *self.on_host), (*scalars, *numbers), strict=True))
+        *scalars, numbers = arrays[end + self.size * self.steps_on_device :]
+        # Counts that were on the host follow the other numbers.
+        named, counts = list(numbers[: len(self.on_host)]), list(numbers[len(self.on_host) :])
+        settings = dict(zip((*self.on_device, *self.on_host), (*scalars, *named), strict=True))
+        steps = arrays[end:] if self.steps_on_device else counts
         rows = []
         for index in range(self.size):
             row = arrays[index : end : self.size]
@@ -106,7 +113,7 @@ class _Group:
                     "a fused optimizer needs a gradient and state of the parameter's shape, got "
                     f"{[array.shape for array in row]}"
                 )
-            own = {**settings, "step": arrays[end + index]} if self.counts_steps else settings
+            own = {**settings, "step": steps[index]} if steps else settings
             rows.append(optimizers.take_step(self.rule, row, own, self.options, self.maximize))
         return [[row[i] for row in rows] for i in self.changed_columns]
 

@@ -6,9 +6,11 @@ import itertools
 import os
 from collections.abc import Callable, Iterator
 from types import ModuleType
+from typing import Any
 
 import torch
 
+from stablehlo.internal import started_backends
 from torch_bridge._graph.requirements import require_supported_releases
 from torch_bridge._graph.torch_internals import OpOverload
 
@@ -33,12 +35,44 @@ def platform() -> str:
     return "tpu" if torch_xla().runtime.device_type() == "TPU" else "cpu"
 
 
+def describe_device() -> dict[str, Any]:
+    """The kind of chip, such as "TPU v5 lite", and how many there are."""
+    xla = torch_xla()
+    kind = xla.core.xla_model.xla_device_kind()
+    return {"kind": kind.upper() if kind == "cpu" else kind, "count": xla.device_count()}
+
+
 def keep_nan_in_max_and_min() -> None:
     """Ask the CPU plugin to follow the StableHLO spec. XLA reads its flags once, as it starts."""
     on_cpu_plugin = torch_xla().runtime.device_type() == "CPU"
     flags = os.environ.get("XLA_FLAGS", "")
     if on_cpu_plugin and _NAN_FLAG not in flags:
         os.environ["XLA_FLAGS"] = f"{flags} {_NAN_FLAG}=false".strip()
+
+
+def matmul_precision() -> str:
+    """What `torch_xla.backends.set_mat_mul_precision` last set. JAX has the same names."""
+    return torch_xla()._XLAC._xla_get_mat_mul_precision()
+
+
+@contextlib.contextmanager
+def matmul_precision_set_to(precision: str) -> Iterator[None]:
+    before, set_precision = matmul_precision(), torch_xla()._XLAC._xla_set_mat_mul_precision
+    set_precision(precision)
+    try:
+        yield
+    finally:
+        set_precision(before)
+
+
+def require_free_chip() -> None:
+    """Raise if JAX has taken the TPU that torch_xla has yet to open."""
+    if platform() == "tpu" and not is_started() and "tpu" in started_backends():
+        raise RuntimeError(
+            "JAX has taken the TPU, so torch_xla cannot open it. This happens when a JAX array is "
+            "made first, as at the top of a module. Use a NumPy array there, or set "
+            "JAX_PLATFORMS=cpu before JAX is imported."
+        )
 
 
 def load(name: str, hlo: bytes) -> Callable[[list[torch.Tensor]], list[torch.Tensor]]:
@@ -70,6 +104,17 @@ def fallback_count() -> int:
     xlac = torch_xla()._XLAC
     names = set(xlac._get_executed_fallback_ops()) - {"aten::_local_scalar_dense"}
     return sum(map(xlac._xla_counter_value, names))
+
+
+def product_count() -> int:
+    """How many matrix products and convolutions torch_xla has traced."""
+    names = ("mm", "bmm", "addmm", "baddbmm", "dot", "mv", "einsum", "convolution_overrideable")
+    return sum(torch_xla()._XLAC._xla_counter_value(f"xla::{name}") or 0 for name in names)
+
+
+def compile_count() -> int:
+    """How many graphs torch_xla has not found in its cache."""
+    return torch_xla()._XLAC._xla_counter_value("UncachedCompile") or 0
 
 
 def sync_count() -> int:

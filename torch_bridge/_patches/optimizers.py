@@ -1,4 +1,4 @@
-"""Optimizers with `fused=True`."""
+"""Optimizers that take the step of a whole group of parameters as one node of the graph."""
 
 import functools
 import math
@@ -8,6 +8,7 @@ import torch
 
 from torch_bridge._dispatch.dtypes import FLOATS
 from torch_bridge._dispatch.fix import Fix, Kernel
+from torch_bridge._graph import runtime
 from torch_bridge._graph.parameter_groups import Setting, Tensors, is_step_pending, step_group
 from torch_bridge._graph.splice import is_on_xla
 from torch_bridge._graph.torch_internals import is_tracing_without_data
@@ -16,6 +17,7 @@ from xla_ops.internal import optimizers
 aten = torch.ops.aten
 # torch cannot functionalize these ops: it fails on an empty list of state, or wants a meta kernel.
 _KEY = "Functionalize"
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
 def _example(x: torch.Tensor) -> torch.Tensor:
@@ -38,6 +40,47 @@ def _supported_devices(stock: Kernel) -> list[str]:
     return [*stock(), "xla"]
 
 
+def _traces_as_one_node(x: torch.Tensor) -> tuple[torch.Tensor, bool]:
+    weight = x[3].clone().requires_grad_()
+    weight.grad = x[2].clone()
+    torch.optim.AdamW([weight], lr=0.5).step()
+    return weight.detach(), not is_on_xla(x) or "fused_adam" in runtime.graph_text([weight])
+
+
+adam = Fix(
+    "adam",
+    "traces some ten ops for each parameter of a plain Adam or AdamW, which is slow",
+    dtypes=(torch.float32,),
+    example=_traces_as_one_node,
+)
+
+
+@adam.replace("torch.optim.adam._single_tensor_adam")
+def _plain_adam(stock: Kernel, *lists: Any, **options: Any) -> None:
+    """Only in float32, where the CPU's loop and its fused kernel round alike."""
+    params, grads, *_, steps = lists
+    scales = [options[name] for name in ("lr", "beta1", "beta2", "weight_decay", "eps")]
+    if (
+        torch.compiler.is_compiling()
+        or options["capturable"]
+        or options["differentiable"]
+        or not params
+        or any(isinstance(scale, torch.Tensor) for scale in scales)
+        or not all(_is_plain(x) and x.device == params[0].device for x in (*params, *grads))
+        or any(map(is_on_xla, steps))
+    ):
+        return stock(*lists, **options)
+    aten._foreach_add_(steps, 1)
+    flags = options["amsgrad"], options["maximize"], None, None
+    _adam(options["decoupled_weight_decay"], *lists, *scales, *flags)
+    return torch.autograd.graph.increment_version(params)
+
+
+def _is_plain(x: torch.Tensor) -> bool:
+    return type(x) in _PLAIN and x.dtype == torch.float32 and is_on_xla(x)
+
+
+@adam.replace("torch_xla._XLAC._xla_sync_multi")
 @fused.replace("torch_xla._XLAC._xla_sync_multi")
 def _sync_some(
     stock: Kernel,

@@ -5,20 +5,16 @@ torch_xla finds a compiled program by a hash of the graph's ops and shapes, so `
 after the graph's text and so enters the hash.
 """
 
-import functools
 import gc
 import hashlib
 from collections.abc import Sequence
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import torch
 
-import stablehlo
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._graph import runtime
-from torch_bridge._graph.scalars import scalar_on_device
+from torch_bridge._graph.markers import marker
 from torch_bridge._graph.splice import is_beyond_device, is_on_xla
 from torch_bridge._graph.torch_internals import tree_leaves
 
@@ -111,13 +107,6 @@ def _markers(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     pending = runtime.pending(list(filter(is_on_xla, tensors)))
     if not pending:
         return []
-    digest = hashlib.blake2b(runtime.graph_text(pending).encode(), digest_size=16).hexdigest()
-    seed = scalar_on_device(False, torch.bool, pending[0].device, "wiring")
-    with runtime.lazily():
-        return runtime.load(f"wiring_{digest}", _marker_module())([seed])
-
-
-@functools.cache
-def _marker_module() -> bytes:
-    flag = jax.ShapeDtypeStruct((), bool)
-    return stablehlo.lower(jnp.logical_not, flag, platform=runtime.platform()).hlo
+    text = runtime.graph_text(pending) + runtime.matmul_precision()
+    digest = hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
+    return [marker(f"wiring_{digest}", pending[0].device)]

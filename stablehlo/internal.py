@@ -1,0 +1,8 @@
+"""What `torch_bridge` needs beyond the public functions.
+
+This is not public API: any name here may change in any release.
+"""
+
+from stablehlo._jax_internals import started_backends
+
+__all__ = ["started_backends"]
