@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import os
 import subprocess
@@ -12,19 +13,28 @@ import pytest
 os.environ["PJRT_DEVICE"] = "CPU"
 os.environ["JAX_PLATFORMS"] = "cpu"
 jax.config.update("jax_platforms", "cpu")
-# The plugin's default, which drops NaN in max and min. The fixes must not need the other setting.
-os.environ.setdefault("XLA_FLAGS", "--xla_cpu_enable_fast_min_max=true")
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=25
 )
 hypothesis.settings.load_profile("seeded")
 
-if importlib.util.find_spec("torch_xla"):
-    import torch_xla
 
-    # A CPU backward before the XLA device exists makes every later XLA backward fail.
-    torch_xla.device()
+def pytest_configure(config):
+    # The plugin's default, which drops NaN in max and min. The fixes must not need the other.
+    flags = ["--xla_cpu_enable_fast_min_max=true"]
+    if config.option.markexpr == "not slow":  # compiling is most of these tests' time
+        flags += ["--xla_backend_optimization_level=0", "--xla_llvm_disable_expensive_passes=true"]
+    os.environ.setdefault("XLA_FLAGS", " ".join(flags))
+    if importlib.util.find_spec("torch_xla"):
+        import torch_xla
+
+        # A CPU backward before the XLA device exists makes every later XLA backward fail.
+        torch_xla.device()
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or else each full collection walks all that torch and JAX have imported
 
 
 @pytest.fixture(autouse=True)
@@ -36,6 +46,8 @@ def _examples_end_disabled(request):
 
 @pytest.fixture(scope="session")
 def device():
+    import torch_xla
+
     return torch_xla.device()
 
 

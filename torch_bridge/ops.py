@@ -44,6 +44,7 @@ def _for_torch(annotation: Any) -> Any:
 def _on_tensors(fn: Callable[..., Any]) -> Callable[..., Any]:
     op, signature = jax_op(fn), inspect.signature(fn)
     op.__module__, op.__qualname__ = __name__, op.__name__
+    op.__doc__ = inspect.cleandoc(fn.__doc__ or "").partition("\n\n>>>")[0]  # its example is JAX's
     vars(op)["__signature__"] = signature.replace(
         parameters=[
             p.replace(annotation=_for_torch(p.annotation)) for p in signature.parameters.values()

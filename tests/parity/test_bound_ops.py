@@ -1,6 +1,7 @@
 """The part of the parity checks that covers the bound ops. A new binding needs no row here."""
 
 import functools
+import zlib
 
 import pytest
 
@@ -13,9 +14,12 @@ from .results import Result
 
 SEED = 0
 # Fixes that no operator of the sweep or the wide check reaches, and that have tests of their own.
-NOT_IN_OPINFO = set()
+NOT_IN_OPINFO = {
+    *("arange", "bernoulli", "exponential", "fused_optimizers", "generator", "jvp"),
+    *("multinomial", "native_dropout", "normal", "randperm", "uniform"),
+}
 # Beside the sweep's columns: how many trials to take of these. Each costs a compilation.
-WIDE_TRIALS = {"small": 6, "gradients": 1, "bool": 1, "complex64": 1, "linalg": 1}
+WIDE_TRIALS = {"small": 2, "bool": 1, "complex64": 1, "linalg": 1}
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -36,9 +40,18 @@ def cells_for():
 
     def find(fix):
         names = operators_for(fix)
-        return [cell for cell in cells if cell.op in names]
+        return [cell for cell in cells if cell.op in names and cell.column in columns(fix, cell.op)]
 
     return find
+
+
+def columns(fix, operator):
+    """Each costs a compilation, so the operators take turns at the narrow dtypes."""
+    turn = zlib.crc32(operator.encode())
+    narrow = ("float16", "bfloat16")[turn % 2], ("int64", "int32", "int8", "uint8")[turn // 2 % 4]
+    if len(fix.dtypes) <= 2:
+        return {"grad", "linalg", *(str(dtype).removeprefix("torch.") for dtype in fix.dtypes)}
+    return {"float32", "grad", "small", "linalg", *narrow}
 
 
 def first_trials(cell):

@@ -5,6 +5,8 @@ import textwrap
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 
 def test_spmd_gives_the_cpus_results_and_adds_no_gather(run_python, tmp_path):
     done = run_python(

@@ -1,4 +1,4 @@
-"""What shows only in a new process: start-up, flags, threads and the command line."""
+"""What shows only in a new process: start-up, flags and threads."""
 
 import pytest
 
@@ -33,6 +33,7 @@ def test_start_up_is_quiet_and_starts_no_backend(run_python):
     assert done.stdout + done.stderr == ""
 
 
+@pytest.mark.slow
 def test_xla_use_bf16(run_python):
     done = run_python(
         PRELUDE
@@ -53,6 +54,7 @@ def test_xla_use_bf16(run_python):
     ]
 
 
+@pytest.mark.slow
 def test_switching_while_another_thread_steps(run_python):
     done = run_python(
         PRELUDE
@@ -95,28 +97,7 @@ def test_a_missing_or_unsupported_release_says_what_to_do(setup, message, run_py
     assert "pip install '.[torch]'" in done.stderr
 
 
-def test_doctor_fails_when_a_fix_is_wrong(run_python):
-    done = run_python(
-        PRELUDE
-        + """
-    import runpy, sys
-    from torch_bridge._dispatch.fix import Fix
-
-    neg = Fix("neg", "is broken here on purpose", dtypes=(torch.float32,), example=torch.neg)
-    neg.lower(torch.ops.aten.neg.default)(lambda self: self)
-    Fix("unique", on_host=True, dtypes=(torch.int64,), example=torch.unique)
-    sys.argv[1:] = ["doctor", "nan_to_num", "neg", "unique"]
-    runpy.run_module("torch_bridge", run_name="__main__")
-    """,
-        status=1,
-    )
-    rows = [line.split() for line in done.stdout.splitlines()]
-    assert "torch_xla 2.9" in done.stdout
-    assert [row[-1] for row in rows if row[:1] == ["neg"]] == ["DIFFERS"]
-    assert [row[-2:] for row in rows if row[:1] == ["unique"]] == [["ON", "HOST"]]
-    assert [row[-1] for row in rows if row[:1] == ["nan_to_num"]] == ["fixed"] * 3
-
-
+@pytest.mark.slow
 def test_export_with_a_dynamic_batch(run_python):
     done = run_python(
         PRELUDE
@@ -134,6 +115,7 @@ def test_export_with_a_dynamic_batch(run_python):
     assert done.stdout == "-inf\n"
 
 
+@pytest.mark.slow
 def test_32_bit_longs_and_dynamic_shapes(run_python):
     done = run_python(
         PRELUDE

@@ -126,6 +126,16 @@ PROGRAMS = {
         for mode in ("nearest", "bilinear")
         for scale in (2, 0.75)
     },
+    "resizing": lambda x, y: [
+        F.interpolate(x, scale_factor=1.5, mode="bicubic"),
+        F.interpolate(x, scale_factor=0.5, mode="bilinear", antialias=True),
+        F.adaptive_avg_pool2d(x, 5),
+    ],
+    "grid_sample": lambda x, y: F.grid_sample(x, y[:, 0, :, :4].unflatten(2, (2, 2)), "nearest"),
+    "unfold": lambda x, y: [x.unfold(2, 3, 2), F.fold(F.unfold(x, 3), SHAPE[2:], 3)],
+    "mask_assignment": lambda x, y: x.index_put([y > 0], like(x)),
+    "fft": lambda x, y: torch.fft.rfft2(x).abs(),
+    "others": lambda x, y: [F.glu(x), x.renorm(2, 0, 1), F.huber_loss(x, y), x.sinc()],
     "pad:reflect": lambda x, y: F.pad(x, (1, 2, 2, 2), "reflect"),
     "pad:replicate": lambda x, y: F.pad(x, (1, 2, 2, 2), "replicate"),
     "pad:3d": lambda x, y: [F.pad(x[:, None], (1,) * 6, mode) for mode in ("reflect", "replicate")],
@@ -249,18 +259,6 @@ def main(names, dump):
             print("; ".join(problems) or "ok", flush=True)
             failed |= bool(problems)
     return failed
-
-
-def test_pooling_topk_and_scatter_reduce_stay_sharded(run_python):
-    names = [
-        "max_pool:overlaps",
-        "max_pool:uneven",
-        "max_pool:dilated",
-        "topk:3",
-        "scatter_reduce:sum",
-    ]
-    lines = run_python([__file__, *names]).stdout.splitlines()
-    assert len(lines) == len(names) * len(SHARDED_AXES)
 
 
 @pytest.mark.slow

@@ -2,7 +2,6 @@
 
 import jax.numpy as jnp
 import torch
-import torch.nn.functional as F
 from jax import Array, lax
 
 from torch_bridge._bindings.arguments import Sizes, aten, is_complex
@@ -26,7 +25,7 @@ complex_shapes = Fix(
     "complex_shapes",
     "a complex value cannot pad; `view_as_real` aborts if transposed, as by `istft`",
     dtypes=COMPLEX,
-    example=lambda x: torch.view_as_real(F.pad(x, (2, -1), value=1.5j)),
+    example=lambda x: torch.view_as_real(torch.constant_pad_nd(x, (2, -1), 1.5j)),
 )
 
 

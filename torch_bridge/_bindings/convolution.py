@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import torch
 import torch.nn.functional as F
 from jax import Array, lax
@@ -23,19 +24,22 @@ def _example(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
 convolution = Fix(
     "convolution",
     f"{NARROW_SUM}, where a depthwise float64 one also spreads NaN to every channel; "
-    "its gradient ignores `set_mat_mul_precision`",
+    "its gradient and its transpose ignore `set_mat_mul_precision`",
     dtypes=(torch.float16, torch.float64),
     example=_example,
 )
 
 
-def _is_narrow_or_mixes_channels(input: torch.Tensor, groups: int) -> bool:
+def _has_a_fault(input: torch.Tensor, transposed: bool, groups: int) -> bool:
     """The CPU plugin makes a depthwise float64 filter dense with zeros, and 0 * NaN is NaN."""
     depthwise = input.dtype == torch.float64 and 1 < groups == input.shape[1]
-    return sums_in_float16(input) or (depthwise and runtime.platform() == "cpu")
+    ignores_precision = transposed and input.dtype == torch.float32 and input.numel() > 0
+    return (
+        ignores_precision or sums_in_float16(input) or (depthwise and runtime.platform() == "cpu")
+    )
 
 
-@convolution.compose(aten.convolution.default, when=_is_narrow_or_mixes_channels)
+@convolution.compose(aten.convolution.default, when=_has_a_fault)
 def _convolution(
     stock: Kernel,
     input: torch.Tensor,
@@ -50,6 +54,13 @@ def _convolution(
     options = bias, stride, padding, dilation, transposed, *rest
     if is_float16(input):
         return in_float32(stock, input, weight, *options)
+    if input.dtype == torch.float32:
+        precision = runtime.matmul_precision()
+        if precision == "default":
+            return stock(input, weight, *options)
+        return _transposed_at_precision(
+            input, weight, bias, stride, padding, dilation, *rest, precision
+        )
     # Groups of two channels stay apart.
     weight = _with_zero_channels(weight, 0 if transposed else 1)
     return stock(_with_zero_channels(input, 1), weight, *options)
@@ -105,4 +116,23 @@ def _gradients(
     )
 
 
+def _transposed(
+    x: Array,
+    weight: Array,
+    bias: Array | None,
+    stride: Sizes,
+    padding: Sizes,
+    dilation: Sizes,
+    output_padding: Sizes,
+    groups: int,
+    precision: str,
+) -> Array:
+    sizes, kernel = np.array(x.shape[2:]), np.array(weight.shape[2:])
+    sizes = (sizes - 1) * stride + (kernel - 1) * dilation + 1 - padding - padding + output_padding
+    zeros = jnp.zeros((len(x), weight.shape[1] * groups, *sizes), x.dtype)
+    result = _gradients(x, zeros, weight, stride, padding, dilation, False, groups, precision)[0]
+    return result if bias is None else result + lax.broadcast_in_dim(bias, result.shape, [1])
+
+
+_transposed_at_precision = spliced(_transposed, static=["groups"])
 _gradients_at_precision = spliced(_gradients, static=["transposed", "groups"])

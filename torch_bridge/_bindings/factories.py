@@ -30,7 +30,7 @@ linspace = Fix(
     "linspace",
     "rounds its step to an integer dtype",
     dtypes=INTEGERS,
-    example=lambda x: torch.linspace(0, 7, 5, dtype=x.dtype, device=x.device),
+    example=lambda x: torch.linspace(1, 11, 7, dtype=x.dtype, device=x.device),
 )
 
 

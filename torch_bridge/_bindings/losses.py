@@ -15,7 +15,7 @@ from torch_bridge._dispatch.dtypes import FLOATS
 from torch_bridge._dispatch.examples import with_gradient
 from torch_bridge._dispatch.fix import Fix, Kernel, host_op
 from torch_bridge._dispatch.promotion import promoted, widened
-from xla_ops.internal import Reduction, reduce_losses, weighted_nll_loss
+from xla_ops.internal import Reduction, reduce_losses, weighted_nll_loss, widen
 
 # By the number that aten gives each.
 _REDUCTIONS: tuple[Reduction, ...] = ("none", "mean", "sum")
@@ -89,11 +89,11 @@ huber_loss = host_op(
 
 
 @huber_loss.lower(aten.huber_loss.default)
-@widened
 def _huber_loss(self: Array, target: Array, reduction: int, delta: Array) -> Array:
-    error = jnp.abs(self - target)
+    (x, target, delta), _ = widen(self, target, delta)
+    error = jnp.abs(x - target)
     losses = jnp.where(error < delta, error * error / 2, delta * (error - delta / 2))
-    return reduce_losses(losses, _REDUCTIONS[reduction], float(losses.size))
+    return reduce_losses(losses, _REDUCTIONS[reduction], float(losses.size)).astype(self.dtype)
 
 
 @huber_loss.lower(aten.huber_loss_backward.default)

@@ -95,6 +95,13 @@ def _uniform(
     return draws.clamp(max=_last_value(from_, to, self.dtype))
 
 
+@uniform.intercept(aten.uniform_.default)
+def _uniform_(stock: Kernel, self: torch.Tensor, *options: Any) -> torch.Tensor:
+    """`rand` and `rand_like` draw in place."""
+    draws = _uniform(stock, self, *options)
+    return self if draws is self else self.copy_(draws)
+
+
 @functools.lru_cache(maxsize=256)
 def _last_value(low: float, high: float, dtype: torch.dtype) -> float:
     start, end = (torch.tensor(bound, dtype=dtype, device="cpu") for bound in (low, high))

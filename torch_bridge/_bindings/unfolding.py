@@ -1,18 +1,45 @@
 """Sliding windows."""
 
 import math
+from typing import Any
 
 import jax.numpy as jnp
+import torch
 import torch.nn.functional as F
 from jax import Array
 
 from torch_bridge._bindings.arguments import Sizes, aten
 from torch_bridge._dispatch.dtypes import FLOATS
 from torch_bridge._dispatch.examples import with_gradient
-from torch_bridge._dispatch.fix import host_op
+from torch_bridge._dispatch.fix import Kernel, host_op
+from torch_bridge._graph.splice import is_on_xla
+from torch_bridge._graph.torch_internals import is_functional_base
 from xla_ops import internal
 
-unfold = host_op("unfold", example=with_gradient(lambda x: x.unfold(1, 3, 2)))
+
+def _example(x: torch.Tensor) -> object:
+    written = x.clone()
+    written.unfold(1, 2, 3).fill_(1)
+    return written, with_gradient(lambda x: x.unfold(1, 3, 2))(x)
+
+
+unfold = host_op("unfold", "a write to its windows zeroes what lies between them", example=_example)
+
+
+@unfold.intercept(aten.unfold.default, key="Functionalize")
+def _unfold(stock: Kernel, self: torch.Tensor, dimension: int, size: int, step: int) -> Any:
+    """torch would rebuild the base from the windows alone, so other views stand in."""
+    if not (is_on_xla(self) and self.ndim and 0 < size <= min(step, self.size(dimension))):
+        return stock(self, dimension, size, step)
+    dim, length = dimension % self.ndim, self.size(dimension)
+    count = (length - size) // step + 1
+    if count * step > length:
+        if not is_functional_base(self):  # the strides would be read as those of its base
+            return stock(self, dimension, size, step)
+        windows = torch.empty(self.shape, device="meta").unfold(dim, size, step)
+        return self.as_strided(windows.shape, windows.stride(), 0)
+    rows = self.narrow(dim, 0, count * step).unflatten(dim, (count, step))
+    return rows.narrow(dim + 1, 0, size).movedim(dim + 1, -1)
 
 
 @unfold.lower(aten.unfold_copy.default)

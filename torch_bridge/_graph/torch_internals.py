@@ -35,6 +35,7 @@ __all__ = [
 
 key_named = torch._C._parse_dispatch_key  # `torch.DispatchKey` lacks some, such as AutocastXLA
 is_functional = torch._is_functional_tensor
+is_functional_base = torch._is_functional_tensor_base
 to_functional = torch._to_functional_tensor
 from_functional = torch._from_functional_tensor
 current_autograd_node = torch._C._current_autograd_node

@@ -62,6 +62,8 @@ class _Blocks:
                 self._kernels = override(
                     (op, _KEY, functools.partial(_view, kernel_at(op, _KEY)))
                     for op in state.view_ops()
+                    # `nn.Parameter` refuses a detached tensor that has passed through Python.
+                    if op is not torch.ops.aten.detach.default
                 )
 
     def discard(self, block: object) -> None:

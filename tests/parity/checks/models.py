@@ -1,7 +1,6 @@
 """Architectures from transformers, shrunk, moved with `.to(device)` and run as they come.
 
-A cell is one architecture of models.txt: its loss and every parameter's gradient. Nothing is
-downloaded. transformers is imported late, because that takes seconds and no other check needs it.
+A cell is one architecture of models.txt: its loss and every parameter's gradient.
 """
 
 import copy
@@ -13,40 +12,15 @@ from typing import Any
 
 import torch
 
+from ...support.architectures import model_and_inputs
 from ..cells import Column, Trial
 from ..placement import Place, device_of, placed
 
 ARCHITECTURES = Path(__file__).with_name("models.txt").read_text().split()
-MAX_PARAMETERS = 12e6
-VOCABULARY = 99
-# An architecture gets the first of these heads that transformers has for it.
-HEADS = {
-    "AutoModelForSeq2SeqLM": "MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES",
-    "AutoModelForMaskedLM": "MODEL_FOR_MASKED_LM_MAPPING_NAMES",
-    "AutoModelForCausalLM": "MODEL_FOR_CAUSAL_LM_MAPPING_NAMES",
-    "AutoModelForImageClassification": "MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES",
-    "AutoModelForCTC": "MODEL_FOR_CTC_MAPPING_NAMES",
-}
-# A size, and the settings that get it.
-SMALL = {
-    32: "hidden_size d_model n_embd dim emb_dim embed_dim embedding_size word_embed_proj_dim "
-    "intermediate_size ffn_dim d_ff d_inner hidden_dim encoder_ffn_dim decoder_ffn_dim image_size "
-    "moe_intermediate_size shared_expert_intermediate_size intermediate_size_mlp "
-    "output_hidden_size",
-    2: "num_hidden_layers num_layers n_layer n_layers encoder_layers decoder_layers "
-    "num_decoder_layers num_attention_heads num_key_value_heads n_head n_heads num_heads "
-    "encoder_attention_heads decoder_attention_heads num_experts_per_tok "
-    "num_conv_pos_embedding_groups",
-    4: "num_experts num_local_experts n_routed_experts state_size",
-    8: "rotary_dim num_conv_pos_embeddings",
-    16: "head_dim d_kv",
-    VOCABULARY: "vocab_size",
-    1: "pad_token_id decoder_start_token_id",
-}
 
 
 def trials(name: str, rng: random.Random) -> Iterator[Trial]:
-    run = partial(_loss_and_gradients, *_model_and_inputs(name))
+    run = partial(_loss_and_gradients, *model_and_inputs(name))
     yield Trial("loss and gradients", torch.float32, run)
 
 
@@ -57,50 +31,6 @@ def _loss_and_gradients(model: torch.nn.Module, inputs: dict, place: Place) -> A
     gradients = [p.grad.flatten() for p in moved.parameters() if p.grad is not None]
     together = torch.cat([loss.reshape(1), *gradients]).cpu()  # one execution
     return together[0], together[1:] / together[1:].abs().max()
-
-
-def _model_and_inputs(name: str) -> tuple[torch.nn.Module, dict[str, torch.Tensor]]:
-    import transformers
-    from transformers.models.auto import modeling_auto
-
-    transformers.logging.set_verbosity_error()
-    head = next(head for head, names in HEADS.items() if name in getattr(modeling_auto, names))
-    sizes = _small_sizes(transformers.AutoConfig.for_model(name))
-    config = transformers.AutoConfig.for_model(name, **sizes)
-    make = getattr(transformers, head).from_config
-    with torch.device("meta"):
-        if make(copy.deepcopy(config)).num_parameters() > MAX_PARAMETERS:
-            raise ValueError(f"{name} is still too large")
-    inputs = _inputs(head, config)
-    return make(config).eval(), inputs  # evaluation mode only turns dropout off
-
-
-def _small_sizes(default: Any) -> dict[str, Any]:
-    settings = vars(default)
-    sizes = {
-        key: size
-        for size, keys in SMALL.items()
-        for key in keys.split()
-        if key in settings and (type(settings[key]) is int or key.endswith("_id"))
-    }
-    if hasattr(default, "conv_dim"):
-        sizes["conv_dim"] = [8] * len(default.conv_dim)
-    if isinstance(getattr(default, "depths", None), list | tuple):
-        sizes["depths"] = [1] * len(default.depths)
-        if hasattr(default, "num_heads"):
-            sizes |= {"embed_dim": 24, "image_size": 224}
-    return sizes
-
-
-def _inputs(head: str, config: Any) -> dict[str, torch.Tensor]:
-    tokens = torch.randint(4, VOCABULARY, (2, 8))
-    if head == "AutoModelForImageClassification":
-        side = getattr(config, "image_size", 64)
-        return {"pixel_values": torch.randn(2, 3, side, side), "labels": torch.tensor([0, 1])}
-    if head == "AutoModelForCTC":
-        return {"input_values": torch.randn(2, 4000), "labels": tokens[:, :3]}
-    mask = (torch.arange(8) < torch.tensor([[8], [6]])).long()
-    return {"input_ids": tokens, "attention_mask": mask, "labels": tokens}
 
 
 COLUMNS = {"train": Column({name: name for name in ARCHITECTURES}, trials)}

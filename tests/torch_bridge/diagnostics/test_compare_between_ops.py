@@ -46,14 +46,11 @@ def test_ties_that_are_safe(device):
 
 def test_a_difference_between_ops_names_its_fix():
     def program(x, y):  # two graphs with the same ops, which stock takes for one
-        results = []
-        for swap in (False, True):
-            p, q = x.sin(), y.sin()
-            results.append(((p + q) * (q if swap else p)).cpu())
-        return results
+        p, q = -x, -y
+        return [torch.cat([p, q, last]).cpu() for last in (p, q)]
 
     first = compare(program, X, X + 1).first
-    assert (first.op, first.fix) == ("output[1]", "wiring")
+    assert (first.op, first.fix) == ("output[1]", "read_back")
 
 
 @pytest.mark.parametrize("enabled", [False, True])

@@ -34,7 +34,7 @@ class Model(nn.Module):
         self.stem, self.blocks = nn.Linear(4, 4), nn.ModuleList([Block(), Block()])
 
     def forward(self, x):
-        x = self.stem(x).sin()
+        x = self.stem(x).neg()
         for block in self.blocks:
             x = block(x)
         return x
@@ -45,14 +45,14 @@ def off_by_one(y):
 
 
 def test_fault_in_forward(plant, line_of):
-    plant(aten.sin.default, off_by_one)
+    plant(aten.neg.default, off_by_one)
     report = compare(Model(), X)
     assert not report.ok
     assert not report
     (first,) = report.differences  # the ops after it got wrong inputs, and are not blamed
     assert first is report.first
-    assert (first.op, first.module, first.backward) == ("aten.sin.default", "", False)
-    assert line_of(first) == "x = self.stem(x).sin()"
+    assert (first.op, first.module, first.backward) == ("aten.neg.default", "", False)
+    assert line_of(first) == "x = self.stem(x).neg()"
     assert (first.kind, first.count, first.fix) == ("value", 8, None)
 
 
