@@ -12,11 +12,22 @@ from torch_bridge._switch import all_fixes
 OPTIONS = {
     **dict.fromkeys(["dim", "mode"], 0),
     **dict.fromkeys(["k", "groups", "group", "upscale_factor", "reduction"], 1),
-    **dict.fromkeys(["N", "C", "HxW"], 2),
+    **dict.fromkeys(["N", "C", "HxW", "last_dim_size"], 2),
+    **dict.fromkeys(["normalization", "interpolation_mode", "padding_mode", "dimension"], 0),
+    **dict.fromkeys(["n", "decimals", "size", "step"], 1),
     "ignore_index": -100,
     "eps": 1e-5,
     "training": True,
     "momentum": 0.1,
+}
+# The shapes of the tensors, where they cannot all be 2s, or have over two ranks between them.
+SHAPES = {
+    "addmv": [[2], [2, 2], [2]],
+    "addbmm": [[2, 2], [2, 2, 2], [2, 2, 2]],
+    "as_strided_scatter": [[2, 2], [1, 1]],
+    "col2im": [[1, 9]],
+    "grid_sampler_3d": [[2] * 5, [2, 2, 2, 2, 3]],
+    "linalg_cross": [[3], [3]],
 }
 REDUCTIONS = ["sum", "mean", "add"]
 
@@ -31,10 +42,10 @@ def checked_ops():
 
 @functools.cache
 def call_of(op):
-    """The first of some simple calls that the CPU takes. Every dimension has size 2."""
+    """The first of some simple calls that the CPU takes."""
     parameters = op._schema.arguments
     for rank, others, dtype, length, reduce in itertools.product(
-        (2, 3, 4, 1),
+        (2, 3, 4, 1, 5),
         (None, 1),
         (torch.float32, torch.int32, torch.complex64),
         (2, 1, 3, 4, 6),
@@ -43,6 +54,10 @@ def call_of(op):
         values, ranks = [], itertools.chain([rank], itertools.repeat(others or rank))
         for parameter in parameters:
             values.append(_value(op, parameter, ranks, dtype, length, reduce))
+        shapes = iter(SHAPES.get(op.overloadpacket.__name__, ()))
+        values = [
+            v.new_ones(s) if torch.is_tensor(v) and (s := next(shapes, 0)) else v for v in values
+        ]
         try:
             schema.by_position(op, op)(*[v.clone() if torch.is_tensor(v) else v for v in values])
         except Exception:

@@ -56,6 +56,8 @@ def index(x, *values):
         lambda x: x[2:].as_strided((2,), (1,), 1),
         written_through_as_strided,
         indexed_write,
+        lambda x: x.view(2, 3, 2)[index(x, -2, 1), 1:, index(x, 1, 0)],
+        lambda x: x.view(2, 3, 2)[:, 1:].index_put([index(x, 1)], x[0, :2]),
         lambda x: x.index_fill_(-1, index(x, -1, 1), 7),
         lambda x: x.index_fill(0, index(x), x[0, 1]),
         lambda x: x[:0].roll(2),

@@ -1,12 +1,14 @@
 """Slices, and indexing by tensors."""
 
+import itertools
+import math
 from typing import Any
 
 import jax.numpy as jnp
 import torch
 from jax import Array, lax
 
-from torch_bridge._bindings.arguments import aten
+from torch_bridge._bindings.arguments import Sizes, aten
 from torch_bridge._bindings.gradients import correct_gradients
 from torch_bridge._dispatch.examples import longs, with_gradient
 from torch_bridge._dispatch.fix import Fix, Kernel
@@ -50,13 +52,20 @@ def _from_front(bound: Bound, x: torch.Tensor, dim: int) -> Bound:
 
 index = Fix(
     "index",
-    "fails on int32 indices beside int64 ones, or beside a mask",
+    "fails on int32 indices beside int64 ones or a mask; `x[i, 1:, j]` reads from the front",
     example=with_gradient(lambda x: x[longs(x, 0, 2).int(), longs(x, 1, 0)]),
 )
 
 
-@index.intercept(aten.index.Tensor, aten.index_put_.default, aten._index_put_impl_.default)
-def _index(
+@index.intercept(aten.index.Tensor)
+def _index(stock: Kernel, self: torch.Tensor, indices: list[torch.Tensor | None]) -> torch.Tensor:
+    # torch_xla would reorder the dimensions by strides, and apply those to the base of a slice.
+    has_gap = any(a is None and b is not None for a, b in itertools.pairwise(indices[1:]))
+    return _in_one_dtype(stock, self.clone() if has_gap else self, indices)
+
+
+@index.intercept(aten.index_put_.default, aten._index_put_impl_.default)
+def _in_one_dtype(
     stock: Kernel, self: torch.Tensor, indices: list[torch.Tensor | None], *rest: Any
 ) -> torch.Tensor:
     if len(indices) > 1 and len({i.dtype for i in indices if i is not None}) > 1:
@@ -88,9 +97,26 @@ def _index_fill(self: Array, dim: int, index: Array, value: Array) -> Array:
 
 as_strided = Fix(
     "as_strided",
-    "starts at the front of a slice's base, not at the slice",
-    example=with_gradient(lambda x: x[2:].as_strided((2, 2), (1, 1))),
+    "starts at the front of a slice's base, not at the slice; writes ignore gaps in the strides",
+    example=lambda x: (
+        with_gradient(lambda x: x[2:].as_strided((2, 2), (1, 1)))(x),
+        x.as_strided_scatter(x[2:, :2], (2, 2), (6, 3)),
+    ),
 )
+
+
+def _has_gaps(size: list[int], stride: list[int]) -> bool:
+    reach = 1 + sum((count - 1) * step for count, step in zip(size, stride, strict=True))
+    return reach > math.prod(size) > 0
+
+
+@as_strided.lower(aten.as_strided_scatter.default, when=_has_gaps)
+def _as_strided_scatter(
+    self: Array, src: Array, size: Sizes, stride: Sizes, storage_offset: int | None
+) -> Array:
+    steps = zip(jnp.indices(size, jnp.int32, sparse=True), stride, strict=True)
+    places = sum((numbers * step for numbers, step in steps), storage_offset or 0)
+    return self.ravel().at[places].set(src.astype(self.dtype)).reshape(self.shape)
 
 
 @as_strided.around_autograd(aten.as_strided.default)

@@ -79,6 +79,22 @@ def _addmv(self: Array, mat: Array, vec: Array, beta: Number, alpha: Array) -> A
     return product if beta == 0 else product + jnp.asarray(beta).astype(self.dtype) * self
 
 
+def _in_inference_mode(x: torch.Tensor) -> torch.Tensor:
+    row = x[3].clone()
+    with torch.inference_mode():
+        return torch.addr(row, row, row, beta=2)
+
+
+addr = Fix("addr", "fails under `inference_mode`", dtypes=FLOATS, example=_in_inference_mode)
+
+
+@addr.lower(aten.addr.default, static=["beta"], when=is_floating)
+@widened
+def _addr(self: Array, vec1: Array, vec2: Array, beta: Number, alpha: Array) -> Array:
+    product = alpha * vec1[:, None] * vec2
+    return product if beta == 0 else product + beta * self
+
+
 @addbmm.compose(aten.addbmm.default, when=is_floating)
 @with_views
 def _addbmm(

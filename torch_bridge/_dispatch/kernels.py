@@ -11,7 +11,7 @@ from torch_bridge._dispatch.fix import Binding, Kernel
 from torch_bridge._dispatch.planning import make_plan
 from torch_bridge._graph import runtime
 from torch_bridge._graph.plans import Plan, remember, signature
-from torch_bridge._graph.scalars import Number, scalar_dtype
+from torch_bridge._graph.scalars import as_tensor
 from torch_bridge._graph.torch_internals import OpOverload, never_compile, parameters_of
 
 # While this holds anything, every call that could add a module of ours goes to torch_xla.
@@ -62,19 +62,12 @@ def _taking_numbers(op: OpOverload, stock: Kernel) -> Kernel:
 
     def kernel(left: Any, right: Any, *rest: Any) -> Any:
         if not isinstance(right, torch.Tensor):
-            right = _as_tensor(right, beside=left)
+            right = as_tensor(right, beside=left)
         elif not isinstance(left, torch.Tensor):
-            left = _as_tensor(left, beside=right)
+            left = as_tensor(left, beside=right)
         return stock(left, right, *rest)
 
     return kernel
-
-
-def _as_tensor(number: Number, beside: torch.Tensor) -> torch.Tensor:
-    """A 0-d tensor that promotes as `number` does, and holds it exactly if it can."""
-    exact = torch.tensor(number, dtype=scalar_dtype(number), device="cpu")
-    dtype = torch.result_type(beside, number)
-    return exact if beside.ndim and dtype == beside.dtype != torch.bool else exact.to(dtype)
 
 
 def _planning_kernel(binding: Binding, fix: str, strict: bool) -> Callable[..., Any]:

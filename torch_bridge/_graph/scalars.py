@@ -28,6 +28,13 @@ def scalar_dtype(value: Number, beside: Collection[torch.dtype] | None = None) -
     return torch.bool if isinstance(value, bool) else torch.int64
 
 
+def as_tensor(number: Number, beside: torch.Tensor) -> torch.Tensor:
+    """A 0-d tensor that promotes as `number` does, and holds it exactly if it can."""
+    exact = torch.tensor(number, dtype=scalar_dtype(number), device="cpu")
+    dtype = torch.result_type(beside, number)
+    return exact if beside.ndim and dtype == beside.dtype != torch.bool else exact.to(dtype)
+
+
 def scalar_on_device(
     value: Number, dtype: torch.dtype, device: torch.device, slot: Hashable
 ) -> torch.Tensor:

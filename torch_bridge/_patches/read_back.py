@@ -15,6 +15,7 @@ import torch
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._graph import runtime
 from torch_bridge._graph.markers import marker
+from torch_bridge._graph.scalars import Number, as_tensor
 from torch_bridge._graph.splice import is_beyond_device, is_on_xla
 from torch_bridge._graph.torch_internals import tree_leaves
 
@@ -65,6 +66,11 @@ def _copy_(
 @read_back.replace("torch_xla._XLAC._xla_get_cpu_tensors")
 def _to_cpu(stock: Kernel, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     """`item()` and every op that runs on the host read their operands here."""
+    # A number that stands for a tensor reaches us as a number, but must go back as a tensor.
+    tensors = [
+        as_tensor(x, beside=next(filter(is_on_xla, tensors))) if isinstance(x, Number) else x
+        for x in tensors
+    ]
     sent = [torch.view_as_real_copy(x) if _loses_imaginary_part(x) else x for x in tensors]
     received = stock([*sent, *_markers(sent)])
     return [

@@ -1,0 +1,62 @@
+"""Calls that reach what the fixes' own examples do not: the TPU's forms, and backward ops."""
+
+import torch
+import torch.nn.functional as F
+
+from torch_bridge._dispatch.examples import longs, with_gradient
+
+
+def with_edges_as_gradient(fn):
+    """NaN and infinities go through the backward pass too."""
+
+    def example(x):
+        result = fn(x := x.detach().requires_grad_())
+        cotangent = x.detach().flatten().repeat(result.numel())[: result.numel()]
+        return result.detach(), torch.autograd.grad(result, x, cotangent.view_as(result))
+
+    return example
+
+
+def resized(mode, size, **options):
+    return with_edges_as_gradient(
+        lambda x: F.interpolate(x.view(2, 1, 2, 6).repeat(1, 1, 2, 2), size, mode=mode, **options)
+    )
+
+
+def slots(x):
+    return longs(x, 1, 1, 3, 0, 5, 1, 2, 2).view(2, 4)
+
+
+def dividing(x):
+    """Quotients of every size, and some that round to a whole number."""
+    generator = torch.Generator().manual_seed(0)
+    a, b = (
+        torch.randn(2, 999, generator=generator)
+        * 2.0 ** torch.arange(-99, 100)[torch.randint(199, (2, 999), generator=generator)]
+    ).to(x.device)
+    near = torch.arange(1.0, 999).to(x.device) * 0.1
+    exact = a.fmod(b) / b, near // 0.1, near % 0.1
+    return *exact, x[:, None] % x, x[:, None] // x, x.fmod(x.flip(0))
+
+
+FORMS = {
+    "nearest": resized("nearest", (3, 17)),
+    "bilinear": resized("bilinear", (7, 5), align_corners=True),
+    "bicubic": resized("bicubic", (5, 19)),
+    "antialias": resized("bilinear", (3, 5), antialias=True),
+    "area": resized("area", (3, 5)),
+    "division": dividing,
+    "scatter": lambda x: x.scatter(1, longs(x, 5, 0, 1, 2).view(2, 2), x.flip(0)),
+    "scatter_reduce": lambda x: [
+        x.scatter_reduce(1, slots(x), x.flip(0), reduce, include_self=include_self)
+        for reduce in ("sum", "prod", "mean", "amax", "amin")
+        for include_self in (False, True)
+    ],
+    "put": lambda x: x.put(slots(x), x[2:, :4], accumulate=True),
+    "topk": lambda x: [x.topk(3, 0, largest).values for largest in (False, True)],
+    "searchsorted": lambda x: (
+        torch.searchsorted(x.sort().values, x),
+        torch.isin(x, x.repeat(2, 1)),
+    ),
+    "large pools": with_gradient(lambda x: F.max_pool2d(x.repeat(1, 7)[None], (2, 20))),
+}
