@@ -43,6 +43,14 @@ def lower(fn: Callable[..., Any], *inputs: Any, platform: str = "cpu") -> Module
     64-bit types are kept. No JAX backend starts and no JAX setting changes. The last 1,024
     modules are cached by the identity of `fn`.
 
+    Args:
+        fn: A JAX function of arrays.
+        *inputs: An array or a `jax.ShapeDtypeStruct` for each of its arguments.
+        platform: "cpu", "cuda" or "tpu".
+
+    Returns:
+        The module.
+
     >>> import jax.numpy as jnp
     >>> module = lower(jnp.negative, jax.ShapeDtypeStruct((3,), "int64"), platform="tpu")
     >>> "stablehlo.negate %arg0 : tensor<3xi64>" in module.text

@@ -26,8 +26,16 @@ def export(
 ) -> str | bytes:
     """`op(*args, **kwargs)` as StableHLO text or, with `portable`, as a portable artifact.
 
-    `op` is a JAX function, or the name of one in `xla_ops`. Each array or `jax.ShapeDtypeStruct`
-    becomes a parameter of `@main`, in the order given. Other arguments are constants.
+    Args:
+        op: A JAX function, or the name of one in `xla_ops`.
+        *args: Each array or `jax.ShapeDtypeStruct` becomes a parameter of `@main`, in the order
+            given. Other arguments are constants.
+        platform: "cpu", "cuda" or "tpu".
+        portable: Whether to give an artifact, which other releases of StableHLO can read.
+        **kwargs: Keyword arguments for `op`, by the same rule.
+
+    Returns:
+        The text, or the bytes of the artifact.
 
     >>> text = export("amax", jax.ShapeDtypeStruct((2, 3), "int64"), axis=1, platform="tpu")
     >>> "@main(%arg0: tensor<2x3xi64>) -> (tensor<2xi64>" in text
@@ -44,9 +52,15 @@ def export(
 
 
 def load(module: str | bytes) -> Module:
-    """Parse and verify StableHLO text or a portable artifact. `outputs` is a flat tuple.
+    """Parse and verify StableHLO text or a portable artifact.
 
     Load only artifacts that you trust: MLIR's reader can crash the process on a damaged one.
+
+    Args:
+        module: The text, or the bytes of the text or the artifact.
+
+    Returns:
+        The module. Its `outputs` are a flat tuple.
 
     >>> load(export("isnan", jax.ShapeDtypeStruct((4,), "float16"), portable=True)).outputs
     (ShapeDtypeStruct(shape=(4,), dtype=bool),)

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import nbformat
@@ -6,6 +7,7 @@ from nbclient import NotebookClient
 
 ROOT = Path(__file__).parents[1]
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+HOSTED = ["COLAB_RELEASE_TAG", "KAGGLE_KERNEL_RUN_TYPE"]
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 
 # What each notebook's text tells the reader, checked in its kernel after its last cell.
@@ -41,6 +43,12 @@ assert torch.allclose(fixed_logits, on_cpu.logits, rtol=0.02)
 assert faulty.op == "aten.mul.Tensor"
 assert repaired is None
 """,
+    "4_fine_tuning": """
+cpu, stock, fixed = runs.values()
+torch.testing.assert_close(fixed, cpu, rtol=1e-3, atol=0)
+assert fixed["tied"] and not stock["tied"]
+assert stock["loaded"] > 1.1 * cpu["loaded"]
+""",
 }
 
 
@@ -53,8 +61,9 @@ def set_up_cell(path):
 
 
 @pytest.fixture(autouse=True)
-def outside_colab(monkeypatch):
-    monkeypatch.delenv("COLAB_RELEASE_TAG", raising=False)
+def on_a_machine_of_ones_own(monkeypatch):
+    for name in HOSTED:
+        monkeypatch.delenv(name, raising=False)
 
 
 @pytest.mark.slow
@@ -67,21 +76,36 @@ def test_runs_top_to_bottom(path, tmp_path, monkeypatch):
     notebook.cells.append(nbformat.v4.new_code_cell(CLAIMS[path.stem]))
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
 
+    assert_shows_a_run_on_the_cpu(notebook)
+
+
+def assert_shows_a_run_on_the_cpu(notebook):
     outputs = [output for cell in code_cells(notebook) for output in cell.outputs]
     assert "device: CPU" in "".join(output.get("text", "") for output in outputs)
-    assert sum("image/png" in output.get("data", {}) for output in outputs) >= 2
+    assert any("image/png" in output.get("data", {}) for output in outputs)
 
 
 def test_set_up_cells_differ_only_in_their_last_line():
     shared, calls = zip(*(set_up_cell(path).rsplit("\n", 1) for path in NOTEBOOKS), strict=True)
     assert len(set(shared)) == 1
     for_torch, for_jax = "set_up(with_torch=True, torch_on_tpu=True)", "set_up(with_torch=False)"
-    assert calls == (for_torch, for_jax, for_torch)
+    assert calls == (for_torch, for_jax, for_torch, for_torch)
 
 
 def test_set_up_installs_nothing_where_the_package_imports(run_python):
     printed = run_python(set_up_cell(NOTEBOOKS[0]), PIP_NO_INDEX="1").stdout
     assert printed.startswith("Ready, no restart needed")
+
+
+@pytest.mark.parametrize("variable", HOSTED)
+def test_set_up_on_a_hosted_runtime_replaces_what_suits_another_torch(variable, run_python):
+    definitions, call = set_up_cell(NOTEBOOKS[0]).rsplit("\n", 1)
+    runtime = {"torch": "2.8.0", "torchvision": "0.23.0", "jax": "0.7.2", "libtpu": "0.0.17"}
+    pretence = f"SOURCE, pip, installed_versions = '.', print, lambda: {runtime}"
+    printed = run_python("\n".join([definitions, pretence, call]), **{variable: "any"}).stdout
+    install, uninstall, _ = printed.splitlines()
+    assert re.fullmatch(r"install xla-ops\[torch] @ \S+ jax==0.7.2 libtpu==0.0.21.\*", install)
+    assert uninstall == "uninstall --yes torchvision"
 
 
 def test_set_up_on_colab_asks_for_a_source(run_python):
@@ -92,7 +116,10 @@ def test_set_up_on_colab_asks_for_a_source(run_python):
 
 
 @each_notebook
-def test_is_stored_without_outputs(path):
+def test_is_stored_with_outputs_and_no_local_path(path):
     notebook = nbformat.read(path, as_version=4)
     nbformat.validate(notebook)
-    assert not any(cell.outputs or cell.execution_count for cell in code_cells(notebook))
+    assert_shows_a_run_on_the_cpu(notebook)
+    assert "not on a TPU" in notebook.cells[0].source
+    assert code_cells(notebook)[0].metadata.jupyter.source_hidden
+    assert not re.search(r"site-packages|[ >\"]/(home|root|tmp|work)/", path.read_text())

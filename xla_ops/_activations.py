@@ -18,6 +18,12 @@ SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 def relu(x: ArrayLike) -> Array:
     """`max(x, 0)`. The derivative is 0 at 0, and 1 at NaN.
 
+    Args:
+        x: The input.
+
+    Returns:
+        An array in the shape of `x`.
+
     >>> relu(jnp.array([-1.0, jnp.nan, jnp.inf])).tolist()
     [0.0, nan, inf]
     """
@@ -28,6 +34,14 @@ def relu(x: ArrayLike) -> Array:
 def threshold(x: ArrayLike, threshold: ArrayLike, value: ArrayLike) -> Array:
     """`value` where `x <= threshold`, and `x` elsewhere.
 
+    Args:
+        x: The input.
+        threshold: The largest value that is replaced.
+        value: What replaces it.
+
+    Returns:
+        An array in the shape of `x`.
+
     >>> threshold(jnp.array([1.0, 2.0, jnp.nan]), 1.0, -5.0).tolist()
     [-5.0, 2.0, nan]
     """
@@ -37,6 +51,14 @@ def threshold(x: ArrayLike, threshold: ArrayLike, value: ArrayLike) -> Array:
 
 def hardtanh(x: ArrayLike, min_val: ArrayLike = -1, max_val: ArrayLike = 1) -> Array:
     """`x` held within the bounds. Unlike `clamp`, it has a derivative of 0 on them.
+
+    Args:
+        x: The input.
+        min_val: The lower bound.
+        max_val: The upper bound.
+
+    Returns:
+        An array in the shape of `x`.
 
     >>> hardtanh(jnp.array([-jnp.inf, 7.0, jnp.nan]), 0, 6).tolist()
     [0.0, 6.0, nan]
@@ -50,6 +72,13 @@ def hardtanh(x: ArrayLike, min_val: ArrayLike = -1, max_val: ArrayLike = 1) -> A
 def leaky_relu(x: ArrayLike, negative_slope: ArrayLike = 0.01) -> Array:
     """`x` where it is positive, and `x * negative_slope` elsewhere.
 
+    Args:
+        x: The input.
+        negative_slope: The factor on negative input.
+
+    Returns:
+        An array in the shape of `x`.
+
     >>> leaky_relu(jnp.array([-4.0, 2.0]), 0.25).tolist()
     [-1.0, 2.0]
     """
@@ -59,6 +88,12 @@ def leaky_relu(x: ArrayLike, negative_slope: ArrayLike = 0.01) -> Array:
 
 def hardsigmoid(x: ArrayLike) -> Array:
     """`hardtanh(x + 3, 0, 6) / 6`. The derivative is 0 at ±3 and at NaN.
+
+    Args:
+        x: The input.
+
+    Returns:
+        An array in the shape of `x`.
 
     >>> hardsigmoid(jnp.array([-jnp.inf, 0.0, 3.0])).tolist()
     [0.0, 0.5, 1.0]
@@ -71,6 +106,12 @@ def hardsigmoid(x: ArrayLike) -> Array:
 def hardswish(x: ArrayLike) -> Array:
     """`x * hardsigmoid(x)`. The derivative is 0 at -3 and 1 at 3.
 
+    Args:
+        x: The input.
+
+    Returns:
+        An array in the shape of `x`.
+
     >>> hardswish(jnp.array([-3.0, 3.0, jnp.inf])).tolist()
     [-0.0, 3.0, inf]
     """
@@ -82,6 +123,15 @@ def elu(
     x: ArrayLike, alpha: ArrayLike = 1.0, *, scale: ArrayLike = 1.0, input_scale: ArrayLike = 1.0
 ) -> Array:
     """`scale * x` where `x` is positive, and else `scale * alpha * expm1(input_scale * x)`.
+
+    Args:
+        x: The input.
+        alpha: The size of the negative part.
+        scale: A factor on the result.
+        input_scale: A factor on negative input.
+
+    Returns:
+        An array in the shape of `x`.
 
     >>> round(float(jax.grad(elu)(-6.0)), 4)
     0.0025
@@ -97,6 +147,13 @@ def elu(
 def celu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
     """`elu` with a continuous derivative: `alpha * expm1(x / alpha)` below 0.
 
+    Args:
+        x: The input.
+        alpha: The size of the negative part.
+
+    Returns:
+        An array in the shape of `x`.
+
     >>> celu(jnp.array([-jnp.inf, 1.0]), 2.0).tolist()
     [-2.0, 1.0]
     """
@@ -106,6 +163,12 @@ def celu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
 def selu(x: ArrayLike) -> Array:
     """`elu` with the self-normalising constants.
 
+    Args:
+        x: The input.
+
+    Returns:
+        An array in the shape of `x`.
+
     >>> round(float(selu(-jnp.inf)), 4)
     -1.7581
     """
@@ -114,6 +177,13 @@ def selu(x: ArrayLike) -> Array:
 
 def softshrink(x: ArrayLike, lambd: ArrayLike = 0.5) -> Array:
     """`x` moved towards 0 by `lambd`, and no further.
+
+    Args:
+        x: The input.
+        lambd: How far to move.
+
+    Returns:
+        An array in the shape of `x`.
 
     >>> softshrink(jnp.array([2.0, 0.25, jnp.nan])).tolist()
     [1.5, 0.0, nan]
@@ -127,6 +197,12 @@ def softshrink(x: ArrayLike, lambd: ArrayLike = 0.5) -> Array:
 def log_sigmoid(x: ArrayLike) -> Array:
     """`log(1 / (1 + exp(-x)))`, right at both infinities.
 
+    Args:
+        x: The input.
+
+    Returns:
+        An array in the shape of `x`.
+
     >>> log_sigmoid(jnp.array([-jnp.inf, jnp.inf])).tolist()
     [-inf, 0.0]
     """
@@ -136,6 +212,13 @@ def log_sigmoid(x: ArrayLike) -> Array:
 
 def gelu(x: ArrayLike, *, approximate: bool = False) -> Array:
     """`x` times the normal distribution function at `x`, or its tanh approximation.
+
+    Args:
+        x: The input.
+        approximate: Whether to use tanh. It is a bool, where torch takes "tanh".
+
+    Returns:
+        An array in the shape of `x`.
 
     >>> gelu(jnp.array([-1e30, -jnp.inf])).tolist()
     [-0.0, nan]

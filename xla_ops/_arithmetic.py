@@ -19,6 +19,13 @@ _SMALL_EXPONENT_BITS = 6
 def multiply(x: ArrayLike, y: ArrayLike) -> Array:
     """`x * y`, where NaN or infinity times False is NaN. XLA would turn that into a select.
 
+    Args:
+        x: The input.
+        y: The second operand. It broadcasts with `x`.
+
+    Returns:
+        An array in the shape that the operands broadcast to.
+
     >>> multiply(jnp.array([jnp.inf, 2.0]), jnp.array([False, False])).tolist()
     [nan, 0.0]
     """
@@ -32,6 +39,13 @@ def multiply(x: ArrayLike, y: ArrayLike) -> Array:
 
 def power(base: ArrayLike, exponent: ArrayLike) -> Array:
     """`base ** exponent`. Integers wrap, and a negative integer exponent truncates to 0 or ±1.
+
+    Args:
+        base: The input.
+        exponent: The power. It broadcasts with `base`.
+
+    Returns:
+        An array in the shape that the operands broadcast to.
 
     >>> power(jnp.array([-1, 4, 3]), jnp.array([-1, -1, 19])).tolist()
     [-1, 0, 1162261467]
@@ -63,6 +77,14 @@ def power(base: ArrayLike, exponent: ArrayLike) -> Array:
 def lerp(start: ArrayLike, end: ArrayLike, weight: ArrayLike) -> Array:
     """`start + weight * (end - start)`, measured from the nearer end, so both ends are exact.
 
+    Args:
+        start: The result at a weight of 0.
+        end: The result at a weight of 1.
+        weight: How far to go from `start` to `end`.
+
+    Returns:
+        An array in the shape that the operands broadcast to.
+
     >>> float(lerp(jnp.array(1e8), 1.0, 1.0))
     1.0
     """
@@ -74,6 +96,12 @@ def lerp(start: ArrayLike, end: ArrayLike, weight: ArrayLike) -> Array:
 
 def signbit(x: ArrayLike) -> Array:
     """Where the sign bit is set, as it is for -0.0 and for some NaNs.
+
+    Args:
+        x: The input.
+
+    Returns:
+        A bool array in the shape of `x`.
 
     >>> signbit(jnp.array([-0.0, 0.0])).tolist()
     [True, False]
@@ -90,6 +118,13 @@ def signbit(x: ArrayLike) -> Array:
 def copysign(x: ArrayLike, sign: ArrayLike) -> Array:
     """The magnitude of `x` with the sign bit of `sign`.
 
+    Args:
+        x: The input.
+        sign: The values whose signs are taken.
+
+    Returns:
+        An array in the shape that the operands broadcast to.
+
     >>> copysign(jnp.array([2.0, -3.0]), -0.0).tolist()
     [-2.0, -3.0]
     """
@@ -100,6 +135,13 @@ def copysign(x: ArrayLike, sign: ArrayLike) -> Array:
 
 def nextafter(x: ArrayLike, towards: ArrayLike) -> Array:
     """The float next to `x` in the direction of `towards`. A TPU has none for float64.
+
+    Args:
+        x: The input.
+        towards: The values to step towards.
+
+    Returns:
+        An array in the shape that the operands broadcast to.
 
     >>> float(nextafter(jnp.array(1.0, jnp.bfloat16), 2.0))
     1.0078125
@@ -114,6 +156,13 @@ def nextafter(x: ArrayLike, towards: ArrayLike) -> Array:
 def heaviside(x: ArrayLike, at_zero: ArrayLike) -> Array:
     """1 where `x` is positive, `at_zero` where it is zero, and 0 elsewhere, NaN included.
 
+    Args:
+        x: The input.
+        at_zero: The result where `x` is 0.
+
+    Returns:
+        An array in the shape that the operands broadcast to.
+
     >>> heaviside(jnp.array([2.0, 0.0, jnp.nan]), 0.5).tolist()
     [1.0, 0.5, 0.0]
     """
@@ -123,6 +172,13 @@ def heaviside(x: ArrayLike, at_zero: ArrayLike) -> Array:
 
 def hypot(x: ArrayLike, y: ArrayLike) -> Array:
     """`sqrt(x**2 + y**2)` with no overflow on the way. An infinity wins over NaN.
+
+    Args:
+        x: The input.
+        y: The second operand. It broadcasts with `x`.
+
+    Returns:
+        An array in the shape that the operands broadcast to.
 
     >>> hypot(jnp.array([3.0, jnp.nan]), jnp.array([4.0, -jnp.inf])).tolist()
     [5.0, inf]
@@ -134,6 +190,13 @@ def hypot(x: ArrayLike, y: ArrayLike) -> Array:
 def logaddexp(x: ArrayLike, y: ArrayLike) -> Array:
     """`log(exp(x) + exp(y))`. Two equal infinities give that infinity.
 
+    Args:
+        x: The input.
+        y: The second operand. It broadcasts with `x`.
+
+    Returns:
+        An array in the shape that the operands broadcast to.
+
     >>> logaddexp(jnp.array([-jnp.inf, 1000.0]), -jnp.inf).tolist()
     [-inf, 1000.0]
     """
@@ -144,6 +207,13 @@ def logaddexp(x: ArrayLike, y: ArrayLike) -> Array:
 def logaddexp2(x: ArrayLike, y: ArrayLike) -> Array:
     """`log2(2**x + 2**y)`. Two equal infinities give that infinity.
 
+    Args:
+        x: The input.
+        y: The second operand. It broadcasts with `x`.
+
+    Returns:
+        An array in the shape that the operands broadcast to.
+
     >>> logaddexp2(jnp.array([3.0, jnp.inf]), jnp.array([3.0, jnp.inf])).tolist()
     [4.0, inf]
     """
@@ -153,6 +223,13 @@ def logaddexp2(x: ArrayLike, y: ArrayLike) -> Array:
 
 def logit(x: ArrayLike, eps: ArrayLike | None = None) -> Array:
     """`log(x / (1 - x))`, after holding `x` within `[eps, 1 - eps]` if `eps` is given.
+
+    Args:
+        x: The input.
+        eps: How near to 0 and 1 the input may come.
+
+    Returns:
+        An array in the shape of `x`.
 
     >>> logit(jnp.array([0.0, 0.5, 1.0, 2.0])).tolist()
     [-inf, 0.0, inf, nan]

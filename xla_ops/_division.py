@@ -19,6 +19,13 @@ _BITS_AT_A_TIME = 16
 def floor_divide(x: ArrayLike, y: ArrayLike) -> Array:
     """The floor of the true quotient, as Python's `//`. An infinite `x` gives NaN.
 
+    Args:
+        x: The dividend.
+        y: The divisor.
+
+    Returns:
+        An array in the shape that the operands broadcast to.
+
     >>> floor_divide(jnp.array([2**24 + 1, -7]), jnp.array([1, 2])).tolist()
     [16777217, -4]
     """
@@ -34,6 +41,13 @@ def floor_divide(x: ArrayLike, y: ArrayLike) -> Array:
 def trunc_divide(x: ArrayLike, y: ArrayLike) -> Array:
     """The quotient rounded towards zero, as in C.
 
+    Args:
+        x: The dividend.
+        y: The divisor.
+
+    Returns:
+        An array in the shape that the operands broadcast to.
+
     >>> trunc_divide(jnp.array([2**31 - 1, -7]), jnp.array([-1, 2])).tolist()
     [-2147483647, -3]
     """
@@ -48,6 +62,13 @@ def trunc_divide(x: ArrayLike, y: ArrayLike) -> Array:
 
 def remainder(x: ArrayLike, y: ArrayLike) -> Array:
     """What `floor_divide` leaves over. It has the sign of `y`.
+
+    Args:
+        x: The dividend.
+        y: The divisor.
+
+    Returns:
+        An array in the shape that the operands broadcast to.
 
     >>> remainder(jnp.array([-7.0, 0.0]), jnp.array([3.0, jnp.inf])).tolist()
     [2.0, 0.0]

@@ -13,6 +13,12 @@ Scalar = np.floating | np.integer | np.bool_
 def has_infinity(dtype: DTypeLike) -> bool:
     """Whether `dtype` can hold an infinity. Integers and most float8 types cannot.
 
+    Args:
+        dtype: A bool, integer or float dtype.
+
+    Returns:
+        A Python bool.
+
     >>> has_infinity(jnp.float8_e5m2), has_infinity(jnp.float8_e4m3fn)
     (True, False)
     """
@@ -23,6 +29,12 @@ def has_infinity(dtype: DTypeLike) -> bool:
 def finite_max(dtype: DTypeLike) -> Scalar:
     """The largest finite value of `dtype`, as a NumPy scalar of that dtype.
 
+    Args:
+        dtype: A bool, integer or float dtype.
+
+    Returns:
+        A NumPy scalar of `dtype`.
+
     >>> float(finite_max(jnp.float16)), int(finite_max(jnp.int64))
     (65504.0, 9223372036854775807)
     """
@@ -31,6 +43,12 @@ def finite_max(dtype: DTypeLike) -> Scalar:
 
 def finite_min(dtype: DTypeLike) -> Scalar:
     """The lowest finite value of `dtype`, as a NumPy scalar of that dtype.
+
+    Args:
+        dtype: A bool, integer or float dtype.
+
+    Returns:
+        A NumPy scalar of `dtype`.
 
     >>> float(finite_min(jnp.float8_e4m3fn)), int(finite_min(jnp.uint8))
     (-448.0, 0)
@@ -41,6 +59,12 @@ def finite_min(dtype: DTypeLike) -> Scalar:
 def max_identity(dtype: DTypeLike) -> Scalar:
     """The value that a maximum starts from: -inf if `dtype` has it, or else its lowest value.
 
+    Args:
+        dtype: A bool, integer or float dtype.
+
+    Returns:
+        A NumPy scalar of `dtype`.
+
     >>> float(max_identity(jnp.bfloat16)), int(max_identity(jnp.int8))
     (-inf, -128)
     """
@@ -50,6 +74,12 @@ def max_identity(dtype: DTypeLike) -> Scalar:
 
 def min_identity(dtype: DTypeLike) -> Scalar:
     """The value that a minimum starts from: inf if `dtype` has it, or else its largest value.
+
+    Args:
+        dtype: A bool, integer or float dtype.
+
+    Returns:
+        A NumPy scalar of `dtype`.
 
     >>> float(min_identity(jnp.float32)), bool(min_identity(bool))
     (inf, True)
@@ -63,6 +93,13 @@ def saturating_cast(x: ArrayLike, dtype: DTypeLike) -> Array:
 
     An infinity stays infinite if `dtype` has one, and saturates if not. NaN stays NaN in a float
     and becomes 0 in an integer. Floats are truncated towards zero, and bool means "not zero".
+
+    Args:
+        x: The input.
+        dtype: The dtype of the result.
+
+    Returns:
+        An array in the shape of `x`.
 
     >>> saturating_cast(jnp.array([1e6, -jnp.inf]), jnp.float16).tolist()
     [65504.0, -inf]

@@ -38,6 +38,18 @@ def embedding_bag(
 
     As on the CPU, "max" passes over a NaN unless it comes first in its bag.
 
+    Args:
+        table: One row for each index.
+        indices: The rows of all the bags, in one line.
+        offsets: Where each bag starts in `indices`.
+        mode: "sum", "mean" or "max".
+        per_sample_weights: A factor for each index, with "sum" only.
+        include_last_offset: Whether `offsets` ends with the end of the last bag.
+        padding_idx: An index that counts for nothing.
+
+    Returns:
+        A row for each bag.
+
     >>> table = jnp.array([[-4.0], [-2.0], [jnp.nan]])
     >>> embedding_bag(table, jnp.array([0, 1]), jnp.array([0, 2]), "max").tolist()
     [[-2.0], [0.0]]

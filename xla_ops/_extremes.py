@@ -25,6 +25,13 @@ class Selection(NamedTuple):
 def maximum(x: ArrayLike, y: ArrayLike) -> Array:
     """The larger of each pair, or NaN if either is. A tie shares the gradient.
 
+    Args:
+        x: The input.
+        y: The second operand. It broadcasts with `x`.
+
+    Returns:
+        An array in the shape that the operands broadcast to.
+
     >>> maximum(jnp.array([1.0, jnp.nan]), 2.0).tolist()
     [2.0, nan]
     """
@@ -33,6 +40,13 @@ def maximum(x: ArrayLike, y: ArrayLike) -> Array:
 
 def minimum(x: ArrayLike, y: ArrayLike) -> Array:
     """The smaller of each pair, or NaN if either is. A tie shares the gradient.
+
+    Args:
+        x: The input.
+        y: The second operand. It broadcasts with `x`.
+
+    Returns:
+        An array in the shape that the operands broadcast to.
 
     >>> minimum(jnp.array([1.0, jnp.nan]), 2.0).tolist()
     [1.0, nan]
@@ -43,6 +57,13 @@ def minimum(x: ArrayLike, y: ArrayLike) -> Array:
 def fmax(x: ArrayLike, y: ArrayLike) -> Array:
     """The larger of each pair, passing over NaN unless both are.
 
+    Args:
+        x: The input.
+        y: The second operand. It broadcasts with `x`.
+
+    Returns:
+        An array in the shape that the operands broadcast to.
+
     >>> fmax(jnp.array([3.0, jnp.nan]), 2.0).tolist()
     [3.0, 2.0]
     """
@@ -52,6 +73,13 @@ def fmax(x: ArrayLike, y: ArrayLike) -> Array:
 
 def fmin(x: ArrayLike, y: ArrayLike) -> Array:
     """The smaller of each pair, passing over NaN unless both are.
+
+    Args:
+        x: The input.
+        y: The second operand. It broadcasts with `x`.
+
+    Returns:
+        An array in the shape that the operands broadcast to.
 
     >>> fmin(jnp.array([1.0, jnp.nan]), 2.0).tolist()
     [1.0, 2.0]
@@ -64,6 +92,14 @@ def clamp(x: ArrayLike, min: ArrayLike | None = None, max: ArrayLike | None = No
     """`x` held within the bounds. A missing bound leaves infinity alone, and NaN stays NaN.
 
     If the bounds cross, `max` wins. An element that lies on a bound keeps its whole gradient.
+
+    Args:
+        x: The input.
+        min: The lower bound, if any.
+        max: The upper bound, if any.
+
+    Returns:
+        An array in the shape that the operands broadcast to.
 
     >>> clamp(jnp.array([-jnp.inf, 5.0, jnp.nan]), max=1.0).tolist()
     [-inf, 1.0, nan]
@@ -82,6 +118,14 @@ def clamp(x: ArrayLike, min: ArrayLike | None = None, max: ArrayLike | None = No
 def amax(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """The maximum over `axis`, or over everything. Ties share the gradient.
 
+    Args:
+        x: The input.
+        axis: The axis or axes to reduce; all by default.
+        keepdims: Whether each reduced axis stays, with size 1.
+
+    Returns:
+        An array without the reduced axes, unless `keepdims`.
+
     >>> amax(jnp.array([[-jnp.inf, -jnp.inf], [1.0, jnp.nan]]), 1).tolist()
     [-inf, nan]
     """
@@ -90,6 +134,14 @@ def amax(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
 
 def amin(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """The minimum over `axis`, or over everything. Ties share the gradient.
+
+    Args:
+        x: The input.
+        axis: The axis or axes to reduce; all by default.
+        keepdims: Whether each reduced axis stays, with size 1.
+
+    Returns:
+        An array without the reduced axes, unless `keepdims`.
 
     >>> amin(jnp.array([[jnp.inf, jnp.inf], [1.0, jnp.nan]]), 1).tolist()
     [inf, nan]
@@ -100,6 +152,14 @@ def amin(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
 def argmax(x: ArrayLike, axis: int | None = None, *, keepdims: bool = False) -> Array:
     """The index of the first NaN, or else of the first maximum; in flattened `x` by default.
 
+    Args:
+        x: The input.
+        axis: The axis to search.
+        keepdims: Whether each reduced axis stays, with size 1.
+
+    Returns:
+        The indices, without the reduced axis unless `keepdims`.
+
     >>> int(argmax(jnp.array([7.0, jnp.nan, jnp.nan])))
     1
     """
@@ -108,6 +168,14 @@ def argmax(x: ArrayLike, axis: int | None = None, *, keepdims: bool = False) -> 
 
 def argmin(x: ArrayLike, axis: int | None = None, *, keepdims: bool = False) -> Array:
     """The index of the first NaN, or else of the first minimum; in flattened `x` by default.
+
+    Args:
+        x: The input.
+        axis: The axis to search.
+        keepdims: Whether each reduced axis stays, with size 1.
+
+    Returns:
+        The indices, without the reduced axis unless `keepdims`.
 
     >>> int(argmin(jnp.array([0.0, -0.0, 1.0])))
     0
@@ -118,6 +186,14 @@ def argmin(x: ArrayLike, axis: int | None = None, *, keepdims: bool = False) -> 
 def max_with_indices(x: ArrayLike, axis: int, *, keepdims: bool = False) -> Selection:
     """`amax` and `argmax`, as `torch.max(x, dim)`. The gradient goes to the chosen element.
 
+    Args:
+        x: The input.
+        axis: The axis to work along.
+        keepdims: Whether each reduced axis stays, with size 1.
+
+    Returns:
+        The named tuple `(values, indices)`, without the reduced axis unless `keepdims`.
+
     >>> [part.tolist() for part in max_with_indices(jnp.array([[1, 3, 3]]), 1)]
     [[3], [1]]
     """
@@ -126,6 +202,14 @@ def max_with_indices(x: ArrayLike, axis: int, *, keepdims: bool = False) -> Sele
 
 def min_with_indices(x: ArrayLike, axis: int, *, keepdims: bool = False) -> Selection:
     """`amin` and `argmin`, as `torch.min(x, dim)`. The gradient goes to the chosen element.
+
+    Args:
+        x: The input.
+        axis: The axis to work along.
+        keepdims: Whether each reduced axis stays, with size 1.
+
+    Returns:
+        The named tuple `(values, indices)`, without the reduced axis unless `keepdims`.
 
     >>> [part.tolist() for part in min_with_indices(jnp.array([[2, 1, 1]]), 1)]
     [[1], [1]]

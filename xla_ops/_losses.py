@@ -26,6 +26,16 @@ def nll_loss(
     Only the targets' own elements are read, so NaN and -inf elsewhere change nothing. A target
     that is out of range counts as a loss of 0.
 
+    Args:
+        log_probs: Log-probabilities, with the classes along axis 1, or along the only axis.
+        target: The class numbers.
+        weight: A factor for each class.
+        ignore_index: The class number of the examples to leave out.
+        reduction: "none", "sum" or "mean".
+
+    Returns:
+        The losses, or their sum or mean.
+
     >>> float(nll_loss(jnp.array([[jnp.nan, -0.5], [-jnp.inf, -1.0]]), jnp.array([1, -100])))
     0.5
     """
@@ -80,6 +90,15 @@ def smooth_l1_loss(
     x: ArrayLike, target: ArrayLike, *, beta: ArrayLike = 1.0, reduction: Reduction = "mean"
 ) -> Array:
     """Half the squared error over `beta` where the error is below `beta`, and linear beyond.
+
+    Args:
+        x: The input.
+        target: The values wanted. They broadcast with `x`.
+        beta: The error at which the loss turns linear.
+        reduction: "none", "sum" or "mean".
+
+    Returns:
+        The losses, or their sum or mean.
 
     >>> float(smooth_l1_loss(jnp.array([6e4, 6e4], jnp.float16), 0.0))
     60000.0

@@ -29,6 +29,16 @@ def layer_norm(
 ) -> Array:
     """`(x - mean) / sqrt(var + eps) * weight + bias` over the trailing `normalized_shape`.
 
+    Args:
+        x: The input.
+        normalized_shape: The sizes of the last axes, which are normalised together.
+        weight: A factor of that shape.
+        bias: A term of that shape.
+        eps: What is added to the variance.
+
+    Returns:
+        An array in the shape of `x`.
+
     >>> layer_norm(jnp.array([600.0, -600.0], jnp.float16), 2).tolist()
     [1.0, -1.0]
     """
@@ -80,6 +90,16 @@ def group_norm(
 
     One group for each channel gives instance norm.
 
+    Args:
+        x: The input.
+        num_groups: How many groups the channels form.
+        weight: A factor for each channel.
+        bias: A term to add for each channel.
+        eps: What is added to the variance.
+
+    Returns:
+        An array in the shape of `x`.
+
     >>> group_norm(jnp.array([[600.0, -600.0, 0.0, 0.0]], jnp.float16), 2).tolist()
     [[1.0, -1.0, 0.0, 0.0]]
     """
@@ -100,6 +120,17 @@ def batch_norm(
     """Normalise each channel of `x`, shaped `(batch, channels, ...)`.
 
     It uses the running statistics if they are given, and else those of the batch.
+
+    Args:
+        x: The input.
+        running_mean: A mean for each channel.
+        running_var: A variance for each channel.
+        weight: A factor for each channel.
+        bias: A term to add for each channel.
+        eps: What is added to the variance.
+
+    Returns:
+        An array in the shape of `x`.
 
     >>> batch_norm(jnp.array([[600.0], [-600.0]], jnp.float16)).tolist()
     [[1.0], [-1.0]]

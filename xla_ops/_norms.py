@@ -20,6 +20,15 @@ def vector_norm(
 
     Order 0 counts the elements that are not zero, and ±inf gives the largest or least magnitude.
 
+    Args:
+        x: The input.
+        ord: The order of the norm.
+        axis: The axis or axes to reduce; all by default.
+        keepdims: Whether each reduced axis stays, with size 1.
+
+    Returns:
+        An array without the reduced axes, unless `keepdims`.
+
     >>> x = jnp.array([300.0, -400.0], jnp.float16)
     >>> float(vector_norm(x)), float(vector_norm(x, jnp.inf))
     (500.0, 400.0)
@@ -47,6 +56,14 @@ def cdist(x: ArrayLike, y: ArrayLike, p: float = 2) -> Array:
 
     As on the CPU, `p=inf` passes over NaN.
 
+    Args:
+        x: Points, one to a row.
+        y: Other points.
+        p: The order of the norm.
+
+    Returns:
+        An array of shape `(..., rows of x, rows of y)`.
+
     >>> cdist(jnp.zeros((1, 2)), jnp.array([[3.0, 4.0], [0.0, 1.0]])).tolist()
     [[5.0, 1.0]]
     """
@@ -71,6 +88,13 @@ def pdist(x: ArrayLike, p: float = 2) -> Array:
     """The `p`-norm distance of each pair of rows: the upper triangle of `cdist(x, x)`, flattened.
 
     Unlike `cdist`, it keeps NaN for every `p`.
+
+    Args:
+        x: Points, one to a row.
+        p: The order of the norm.
+
+    Returns:
+        A distance for each pair.
 
     >>> pdist(jnp.array([[0.0, 0.0], [3.0, 4.0], [0.0, 1.0]]), 0).tolist()
     [2.0, 1.0, 2.0]

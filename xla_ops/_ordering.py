@@ -23,6 +23,14 @@ _LONGEST_SELECT = 2**13
 def sort(x: ArrayLike, axis: int = -1, *, descending: bool = False) -> Selection:
     """A stable sort of `x`, with the indices that it came from.
 
+    Args:
+        x: The input.
+        axis: The axis to work along.
+        descending: Whether the largest comes first.
+
+    Returns:
+        The named tuple `(values, indices)`, both in the shape of `x`.
+
     >>> sort(jnp.array([-jnp.nan, 0.0, -0.0, -1.0])).indices.tolist()
     [3, 1, 2, 0]
     """
@@ -37,6 +45,15 @@ def sort(x: ArrayLike, axis: int = -1, *, descending: bool = False) -> Selection
 
 def topk(x: ArrayLike, k: int, axis: int = -1, *, largest: bool = True) -> Selection:
     """The `k` largest or smallest elements along `axis`, in order.
+
+    Args:
+        x: The input.
+        k: How many to take.
+        axis: The axis to work along.
+        largest: Whether to take the largest elements, or else the smallest.
+
+    Returns:
+        The named tuple `(values, indices)`, both of length `k` along `axis`.
 
     >>> topk(jnp.array([1.0, jnp.inf, -jnp.nan]), 2).indices.tolist()
     [2, 1]
@@ -60,6 +77,15 @@ def topk(x: ArrayLike, k: int, axis: int = -1, *, largest: bool = True) -> Selec
 def kthvalue(x: ArrayLike, k: int, axis: int = -1, *, keepdims: bool = False) -> Selection:
     """The `k`-th smallest element along `axis`, counting from 1.
 
+    Args:
+        x: The input.
+        k: The rank.
+        axis: The axis to work along.
+        keepdims: Whether each reduced axis stays, with size 1.
+
+    Returns:
+        The named tuple `(values, indices)`, without the reduced axis unless `keepdims`.
+
     >>> float(kthvalue(jnp.array([-jnp.nan, 5.0, 2.0]), 2).values)
     5.0
     """
@@ -74,6 +100,14 @@ def kthvalue(x: ArrayLike, k: int, axis: int = -1, *, keepdims: bool = False) ->
 def median(x: ArrayLike, axis: int = -1, *, keepdims: bool = False) -> Selection:
     """The middle element along `axis`, the lower of two, or the first NaN if there is one.
 
+    Args:
+        x: The input.
+        axis: The last by default, where torch with no `dim` reduces everything.
+        keepdims: Whether each reduced axis stays, with size 1.
+
+    Returns:
+        The named tuple `(values, indices)`, without the reduced axis unless `keepdims`.
+
     >>> median(jnp.array([[4.0, 1.0], [1.0, jnp.nan]])).values.tolist()
     [1.0, nan]
     """
@@ -82,6 +116,14 @@ def median(x: ArrayLike, axis: int = -1, *, keepdims: bool = False) -> Selection
 
 def nanmedian(x: ArrayLike, axis: int = -1, *, keepdims: bool = False) -> Selection:
     """`median` of the elements that are not NaN, or NaN if all are.
+
+    Args:
+        x: The input.
+        axis: The last by default, where torch with no `dim` reduces everything.
+        keepdims: Whether each reduced axis stays, with size 1.
+
+    Returns:
+        The named tuple `(values, indices)`, without the reduced axis unless `keepdims`.
 
     >>> float(nanmedian(jnp.array([3.0, jnp.nan, 1.0, 2.0])).values)
     2.0
@@ -93,6 +135,14 @@ def searchsorted(boundaries: ArrayLike, x: ArrayLike, *, right: bool = False) ->
     """Where `x` would go in the last axis of `boundaries`: before its equals, or after them.
 
     `boundaries` has one axis, or the leading axes of `x`. NaN goes last.
+
+    Args:
+        boundaries: Values in rising order.
+        x: The values to place.
+        right: Whether a value goes after its equals.
+
+    Returns:
+        Indices in the shape of `x`.
 
     >>> searchsorted(jnp.array([1.0, 2.0, 2.0]), jnp.array([2.0, jnp.nan]), right=True).tolist()
     [3, 3]
@@ -120,6 +170,13 @@ def searchsorted(boundaries: ArrayLike, x: ArrayLike, *, right: bool = False) ->
 
 def isin(x: ArrayLike, candidates: ArrayLike) -> Array:
     """Where `x` equals one of `candidates`. NaN never does.
+
+    Args:
+        x: The input.
+        candidates: The values to look for, in any shape.
+
+    Returns:
+        A bool array in the shape of `x`.
 
     >>> isin(jnp.array([2.0, jnp.nan]), jnp.array([jnp.nan, 2.0])).tolist()
     [True, False]

@@ -38,6 +38,17 @@ def max_pool(
 
     As on the CPU, the index is that of the last NaN, or else of the first maximum.
 
+    Args:
+        x: The input.
+        kernel_size: The window's size along each of the last axes, which are pooled.
+        stride: The step between windows; `kernel_size` by default.
+        padding: How far the windows reach beyond each edge.
+        dilation: The step between the elements of a window.
+        ceil_mode: Whether a last window may hang over the end.
+
+    Returns:
+        The named tuple `(values, indices)`, with an entry for each window.
+
     >>> [part.tolist() for part in max_pool(jnp.array([-jnp.inf, -jnp.inf, 1, jnp.nan]), [2])]
     [[-inf, nan], [0, 3]]
     """
@@ -57,6 +68,13 @@ def max_pool(
 
 def adaptive_max_pool(x: ArrayLike, output_size: Sequence[int]) -> Selection:
     """`max_pool` with windows chosen to give `output_size`.
+
+    Args:
+        x: The input.
+        output_size: The result's size along each of the last axes, which are pooled.
+
+    Returns:
+        The named tuple `(values, indices)`, with an entry for each window.
 
     >>> adaptive_max_pool(jnp.array([1.0, jnp.nan, 3.0]), [2]).indices.tolist()
     [1, 1]
@@ -89,6 +107,18 @@ def avg_pool(
     divisor_override: int | None = None,
 ) -> Array:
     """Each window's sum over its size, or over `divisor_override`. Integers are truncated.
+
+    Args:
+        x: The input.
+        kernel_size: The window's size along each of the last axes, which are pooled.
+        stride: The step between windows; `kernel_size` by default.
+        padding: How far the windows reach beyond each edge.
+        ceil_mode: Whether a last window may hang over the end.
+        count_include_pad: Whether the padding counts towards a window's size.
+        divisor_override: A number to divide by, in place of that size.
+
+    Returns:
+        An array with an entry for each window.
 
     >>> avg_pool(jnp.array([6e4, 6e4], jnp.float16), [2], divisor_override=4).tolist()
     [30000.0]

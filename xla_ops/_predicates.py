@@ -11,6 +11,12 @@ from xla_ops._promotion import is_complex, promote
 def isnan(x: ArrayLike) -> Array:
     """Where `x`, or either part of a complex `x`, is NaN.
 
+    Args:
+        x: The input.
+
+    Returns:
+        A bool array in the shape of `x`.
+
     >>> isnan(jnp.array([jnp.nan, jnp.inf])).tolist()
     [True, False]
     """
@@ -19,6 +25,12 @@ def isnan(x: ArrayLike) -> Array:
 
 def isinf(x: ArrayLike) -> Array:
     """Where `x`, or either part of a complex `x`, is infinite.
+
+    Args:
+        x: The input.
+
+    Returns:
+        A bool array in the shape of `x`.
 
     >>> isinf(jnp.array([jnp.nan, -jnp.inf])).tolist()
     [False, True]
@@ -32,6 +44,12 @@ def isinf(x: ArrayLike) -> Array:
 def isposinf(x: ArrayLike) -> Array:
     """Where real `x` is +inf. The largest value of a dtype with no infinity is not.
 
+    Args:
+        x: The input.
+
+    Returns:
+        A bool array in the shape of `x`.
+
     >>> isposinf(jnp.array([jnp.inf, -jnp.inf])).tolist()
     [True, False]
     """
@@ -40,6 +58,12 @@ def isposinf(x: ArrayLike) -> Array:
 
 def isneginf(x: ArrayLike) -> Array:
     """Where real `x` is -inf. The lowest value of a dtype with no infinity is not.
+
+    Args:
+        x: The input.
+
+    Returns:
+        A bool array in the shape of `x`.
 
     >>> isneginf(jnp.array([-128, 0], jnp.int8)).tolist()
     [False, False]
@@ -50,6 +74,12 @@ def isneginf(x: ArrayLike) -> Array:
 def isfinite(x: ArrayLike) -> Array:
     """Where `x` is neither NaN nor infinite.
 
+    Args:
+        x: The input.
+
+    Returns:
+        A bool array in the shape of `x`.
+
     >>> isfinite(jnp.array([1.0, jnp.nan, jnp.inf])).tolist()
     [True, False, False]
     """
@@ -58,6 +88,13 @@ def isfinite(x: ArrayLike) -> Array:
 
 def equal(x: ArrayLike, y: ArrayLike) -> Array:
     """Whether `x` and `y` have the same shape and elements. NaN equals nothing, not even itself.
+
+    Args:
+        x: The input.
+        y: The array to compare it with.
+
+    Returns:
+        A 0-d bool array.
 
     >>> x = jnp.array([1.0, jnp.nan])
     >>> bool(equal(x, x))

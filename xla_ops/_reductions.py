@@ -17,6 +17,16 @@ def sum(
 ) -> Array:
     """The sum over `axis`, or over everything, of `x` cast to `dtype`.
 
+    Args:
+        x: The input.
+        axis: The axis or axes to reduce; all by default.
+        keepdims: Whether each reduced axis stays, with size 1.
+        dtype: The result's dtype. By default integers and bool give the widest integer, and floats
+            stay.
+
+    Returns:
+        An array without the reduced axes, unless `keepdims`.
+
     >>> float(sum(jnp.array([6e4, 6e4, -6e4], jnp.float16)))
     60000.0
     """
@@ -29,6 +39,16 @@ def nansum(
 ) -> Array:
     """`sum` with NaN counted as 0.
 
+    Args:
+        x: The input.
+        axis: The axis or axes to reduce; all by default.
+        keepdims: Whether each reduced axis stays, with size 1.
+        dtype: The result's dtype. By default integers and bool give the widest integer, and floats
+            stay.
+
+    Returns:
+        An array without the reduced axes, unless `keepdims`.
+
     >>> float(nansum(jnp.array([1.0, jnp.nan, 2.0])))
     3.0
     """
@@ -38,6 +58,14 @@ def nansum(
 
 def mean(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """The mean over `axis`, or over everything. That of no elements is NaN.
+
+    Args:
+        x: The input.
+        axis: The axis or axes to reduce; all by default.
+        keepdims: Whether each reduced axis stays, with size 1.
+
+    Returns:
+        An array without the reduced axes, unless `keepdims`.
 
     >>> float(mean(jnp.array([6e4, 6e4], jnp.float16)))
     60000.0
@@ -49,6 +77,14 @@ def mean(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
 
 def nanmean(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """The mean of the elements that are not NaN, or NaN if all are.
+
+    Args:
+        x: The input.
+        axis: The axis or axes to reduce; all by default.
+        keepdims: Whether each reduced axis stays, with size 1.
+
+    Returns:
+        An array without the reduced axes, unless `keepdims`.
 
     >>> float(nanmean(jnp.array([1.0, jnp.nan, 2.0])))
     1.5
@@ -63,6 +99,16 @@ def prod(
 ) -> Array:
     """The product over `axis`, or over everything, of `x` cast to `dtype`.
 
+    Args:
+        x: The input.
+        axis: The axis or axes to reduce; all by default.
+        keepdims: Whether each reduced axis stays, with size 1.
+        dtype: The result's dtype. By default integers and bool give the widest integer, and floats
+            stay.
+
+    Returns:
+        An array without the reduced axes, unless `keepdims`.
+
     >>> int(prod(jnp.array([100, -100, 3], jnp.int8)))
     -30000
     """
@@ -72,6 +118,13 @@ def prod(
 
 def count_nonzero(x: ArrayLike, axis: Axes = None) -> Array:
     """How many elements are not zero. NaN is not.
+
+    Args:
+        x: The input.
+        axis: The axis or axes to reduce; all by default.
+
+    Returns:
+        The counts, without the reduced axes.
 
     >>> int(count_nonzero(jnp.array([0.0, -0.0, jnp.nan, 2.0])))
     2
@@ -86,6 +139,15 @@ def var(
 ) -> Array:
     """The sum of squared deviations over `max(count - correction, 0)`, in two passes.
 
+    Args:
+        x: The input.
+        axis: The axis or axes to reduce; all by default.
+        correction: What is taken off the count. The default is torch's 1; `jnp.var` has 0.
+        keepdims: Whether each reduced axis stays, with size 1.
+
+    Returns:
+        An array without the reduced axes, unless `keepdims`.
+
     >>> float(var(jnp.array([200.0, -100.0], jnp.float16)))
     44992.0
     """
@@ -98,6 +160,15 @@ def std(
 ) -> Array:
     """The root of `var`, finite even where the variance is too large for the dtype.
 
+    Args:
+        x: The input.
+        axis: The axis or axes to reduce; all by default.
+        correction: What is taken off the count. The default is torch's 1; `jnp.var` has 0.
+        keepdims: Whether each reduced axis stays, with size 1.
+
+    Returns:
+        An array without the reduced axes, unless `keepdims`.
+
     >>> float(std(jnp.array([600.0, -600.0], jnp.float16), correction=0))
     600.0
     """
@@ -107,6 +178,14 @@ def std(
 
 def logsumexp(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """`log(sum(exp(x)))`. A row of -inf gives -inf, and one that holds +inf gives +inf.
+
+    Args:
+        x: The input.
+        axis: The axis or axes to reduce; all by default.
+        keepdims: Whether each reduced axis stays, with size 1.
+
+    Returns:
+        An array without the reduced axes, unless `keepdims`.
 
     >>> logsumexp(jnp.array([[-jnp.inf, -jnp.inf], [jnp.inf, 0.0]]), 1).tolist()
     [-inf, inf]
@@ -119,6 +198,13 @@ def logsumexp(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Arr
 def softmax(x: ArrayLike, axis: int = -1) -> Array:
     """`exp(x)` over its sum along `axis`. A row of -inf gives NaN, as on the CPU.
 
+    Args:
+        x: The input.
+        axis: The last by default. torch has no default.
+
+    Returns:
+        An array in the shape of `x`.
+
     >>> softmax(jnp.array([0.0, -jnp.inf, 0.0], jnp.float16)).tolist()
     [0.5, 0.0, 0.5]
     """
@@ -130,6 +216,13 @@ def softmax(x: ArrayLike, axis: int = -1) -> Array:
 
 def log_softmax(x: ArrayLike, axis: int = -1) -> Array:
     """The logarithm of `softmax`.
+
+    Args:
+        x: The input.
+        axis: The last by default. torch has no default.
+
+    Returns:
+        An array in the shape of `x`.
 
     >>> log_softmax(jnp.array([5.0, -jnp.inf], jnp.float16)).tolist()
     [0.0, -inf]

@@ -26,6 +26,16 @@ def nan_to_num(
     is too large for the dtype overflows, or clamps with `saturate=True`. Replacements may be
     traced. Complex numbers go by parts; integers and bool pass through.
 
+    Args:
+        x: The input.
+        nan: What replaces NaN.
+        posinf: What replaces +inf.
+        neginf: What replaces -inf.
+        saturate: Whether a replacement that is too large becomes the dtype's limit.
+
+    Returns:
+        An array in the shape of `x`.
+
     >>> x = jnp.array([jnp.nan, jnp.inf, 2.0], jnp.float16)
     >>> nan_to_num(x, nan=-jnp.inf).tolist()
     [-inf, 65504.0, 2.0]
@@ -56,6 +66,13 @@ def nan_to_num(
 def triu(x: ArrayLike, diagonal: int = 0) -> Array:
     """Zero everything below `diagonal` in the last two axes, whatever it held.
 
+    Args:
+        x: The input.
+        diagonal: The last diagonal to keep: 0 is the main one, and 1 lies above it.
+
+    Returns:
+        An array in the shape of `x`.
+
     >>> triu(jnp.full((2, 2), -jnp.inf), 1).tolist()
     [[0.0, -inf], [0.0, 0.0]]
     """
@@ -66,6 +83,13 @@ def triu(x: ArrayLike, diagonal: int = 0) -> Array:
 
 def tril(x: ArrayLike, diagonal: int = 0) -> Array:
     """Zero everything above `diagonal` in the last two axes, whatever it held.
+
+    Args:
+        x: The input.
+        diagonal: The last diagonal to keep: 0 is the main one, and 1 lies above it.
+
+    Returns:
+        An array in the shape of `x`.
 
     >>> tril(jnp.full((2, 2), -jnp.inf)).tolist()
     [[-inf, 0.0], [-inf, -inf]]

@@ -19,6 +19,14 @@ Mode = Literal["nearest", "nearest-exact", "linear", "cubic", "linear-aa", "cubi
 def resize_nearest(x: ArrayLike, size: Sequence[int], *, scales: Scales = None) -> Array:
     """`interpolate(mode="nearest")`: element `i` comes from `floor(i / scale)`.
 
+    Args:
+        x: The input.
+        size: The result's size along each of the last axes.
+        scales: For each axis, a ratio to use in place of the sizes', as torch's `scale_factor`.
+
+    Returns:
+        An array whose shape ends in `size`.
+
     >>> resize_nearest(jnp.array([1, 2]), [3]).tolist()
     [1, 1, 2]
     """
@@ -32,6 +40,15 @@ def resize_linear(
 
     uint8 is rounded as the CPU's fixed-point arithmetic rounds it.
 
+    Args:
+        x: The input.
+        size: The result's size along each of the last axes.
+        align_corners: Whether the centres of the outer elements line up, not their outer sides.
+        scales: For each axis, a ratio to use in place of the sizes', as torch's `scale_factor`.
+
+    Returns:
+        An array whose shape ends in `size`.
+
     >>> resize_linear(jnp.array([0.0, 4.0, 8.0, jnp.nan]), [2]).tolist()
     [2.0, nan]
     """
@@ -44,6 +61,15 @@ def resize_cubic(
     """`interpolate(mode="bicubic")` for any number of axes. Integers give float32.
 
     The kernel has torch's slope of -0.75, where `jax.image.resize` has -0.5, and the edge repeats.
+
+    Args:
+        x: The input.
+        size: The result's size along each of the last axes.
+        align_corners: Whether the centres of the outer elements line up, not their outer sides.
+        scales: For each axis, a ratio to use in place of the sizes', as torch's `scale_factor`.
+
+    Returns:
+        An array whose shape ends in `size`.
 
     >>> resize_cubic(jnp.array([0.0, 8.0]), [4]).tolist()
     [-0.84375, 1.8125, 6.1875, 8.84375]

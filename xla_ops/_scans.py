@@ -18,6 +18,15 @@ from xla_ops._promotion import widen, widen_for_total, widest_int
 def cumsum(x: ArrayLike, axis: int, *, dtype: DTypeLike | None = None) -> Array:
     """The running sum of `x` cast to `dtype`. Integers widen, and 16-bit floats add in float32.
 
+    Args:
+        x: The input.
+        axis: The axis to work along.
+        dtype: The result's dtype. By default integers and bool give the widest integer, and floats
+            stay.
+
+    Returns:
+        An array in the shape of `x`.
+
     >>> cumsum(jnp.array([127, 127], jnp.int8), 0).tolist()
     [127, 254]
     """
@@ -28,6 +37,15 @@ def cumsum(x: ArrayLike, axis: int, *, dtype: DTypeLike | None = None) -> Array:
 def cumprod(x: ArrayLike, axis: int, *, dtype: DTypeLike | None = None) -> Array:
     """The running product of `x` cast to `dtype`. It widens as `cumsum` does.
 
+    Args:
+        x: The input.
+        axis: The axis to work along.
+        dtype: The result's dtype. By default integers and bool give the widest integer, and floats
+            stay.
+
+    Returns:
+        An array in the shape of `x`.
+
     >>> cumprod(jnp.array([512, 512, 1 / 512], jnp.float16), 0).tolist()
     [512.0, inf, 512.0]
     """
@@ -37,6 +55,13 @@ def cumprod(x: ArrayLike, axis: int, *, dtype: DTypeLike | None = None) -> Array
 
 def logcumsumexp(x: ArrayLike, axis: int) -> Array:
     """The running `logsumexp`.
+
+    Args:
+        x: The input.
+        axis: The axis to work along.
+
+    Returns:
+        An array in the shape of `x`.
 
     >>> logcumsumexp(jnp.array([-jnp.inf, -jnp.inf, 1000.0]), 0).tolist()
     [-inf, -inf, 1000.0]
@@ -67,6 +92,13 @@ def logcumsumexp_by_doubling(x: Array, axis: int) -> Array:
 def cummax(x: ArrayLike, axis: int) -> Selection:
     """The running maximum and its index. NaN stays once met, and a tie moves the index on.
 
+    Args:
+        x: The input.
+        axis: The axis to work along.
+
+    Returns:
+        The named tuple `(values, indices)`, both in the shape of `x`.
+
     >>> [part.tolist() for part in cummax(jnp.array([3.0, 3.0, jnp.nan, 9.0]), 0)]
     [[3.0, 3.0, nan, nan], [0, 1, 2, 2]]
     """
@@ -75,6 +107,13 @@ def cummax(x: ArrayLike, axis: int) -> Selection:
 
 def cummin(x: ArrayLike, axis: int) -> Selection:
     """The running minimum and its index. NaN stays once met, and a tie moves the index on.
+
+    Args:
+        x: The input.
+        axis: The axis to work along.
+
+    Returns:
+        The named tuple `(values, indices)`, both in the shape of `x`.
 
     >>> [part.tolist() for part in cummin(jnp.array([3, 5, 3, 1]), 0)]
     [[3, 3, 3, 1], [0, 0, 2, 3]]

@@ -34,6 +34,17 @@ def scatter_reduce(
     Without `include_self`, a slot that receives anything starts from the true identity. NaN wins
     "amax" and "amin", and an integer "mean" is floored. JAX has no derivative for "prod".
 
+    Args:
+        x: The input.
+        axis: The axis to work along.
+        index: The slots along `axis`. One that is out of range is dropped.
+        source: What is reduced into `x`.
+        reduce: "sum", "prod", "mean", "amax" or "amin".
+        include_self: Whether a slot that receives anything keeps its own value among them.
+
+    Returns:
+        An array in the shape of `x`.
+
     >>> source = jnp.array([jnp.nan, 2.0, -jnp.inf])
     >>> scatter_reduce(jnp.zeros(3), 0, jnp.array([0, 0, 1]), source, "amax", include_self=False)
     Array([ nan, -inf,   0.], dtype=float32)
@@ -128,6 +139,17 @@ def index_reduce(
     include_self: bool = True,
 ) -> Array:
     """Reduce slice `i` of `source` into slice `index[i]` of `x`, by `scatter_reduce`'s rules.
+
+    Args:
+        x: The input.
+        axis: The axis to work along.
+        index: The slots along `axis`. One that is out of range is dropped.
+        source: What is reduced into `x`.
+        reduce: "sum", "prod", "mean", "amax" or "amin".
+        include_self: Whether a slot that receives anything keeps its own value among them.
+
+    Returns:
+        An array in the shape of `x`.
 
     >>> index_reduce(jnp.ones(2), 0, jnp.array([1, 1]), jnp.array([2.0, 6.0]), "mean").tolist()
     [1.0, 3.0]

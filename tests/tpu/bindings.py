@@ -26,13 +26,19 @@ from .forms import FORMS
 from .vocabulary import objections
 
 DTYPES = (torch.bfloat16, torch.float32, torch.float64, torch.int64)
-# The CPU plugin gets these wrong by itself, and their fixes leave a TPU alone.
-PLUGIN_FAULTS = {("convolution", torch.float64), ("matmul", torch.float16)}
+aten = torch.ops.aten
+WITHOUT_DERIVATIVE = (aten._embedding_bag_forward_only.default, aten.embedding_renorm.default)
+NOT_COMPARABLE = {
+    ("convolution", torch.float64): "a fault of the CPU plugin, which a TPU's form does not mend",
+    ("matmul", torch.float16): "the same",
+    ("fft", torch.float64): "it gives complex128, which a TPU lacks",
+    ("nan_to_num", torch.float64): "a TPU's float64 has the limits of float32",
+}
 
 
 def dtypes_for(name, subject):
     dtypes = [dtype for dtype in subject.dtypes if dtype in DTYPES] or subject.dtypes[:1]
-    return [dtype for dtype in dtypes if (name, dtype) not in PLUGIN_FAULTS]
+    return [dtype for dtype in dtypes if (name, dtype) not in NOT_COMPARABLE]
 
 
 def plain_call(op, *, with_gradient):
@@ -58,7 +64,7 @@ def cases(modules):
         lacks_backward = any("backward" in str(op) for op in missed)
         for op in (b.op for b in fix.bindings if b.kind == "lower" and "backward" not in str(b.op)):
             if op in missed or lacks_backward:
-                with_gradient = lacks_backward and "forward_only" not in str(op)
+                with_gradient = lacks_backward and op not in WITHOUT_DERIVATIVE
                 yield name, plain_call(op, with_gradient=with_gradient), torch.float32
 
 
@@ -92,7 +98,8 @@ def main():
             print(problem, flush=True)
             found += 1
     for fn, text in modules if options.save else ():
-        name = f"{getattr(fn, '__name__', 'op').strip('_<>')}_{hashlib.sha1(text.encode()).hexdigest()[:6]}"
+        digest = hashlib.sha1(text.encode()).hexdigest()[:6]
+        name = f"{getattr(fn, '__name__', 'op').strip('_<>')}_{digest}"
         options.save.mkdir(parents=True, exist_ok=True)
         (options.save / f"{name}.mlir").write_text(stablehlo._jax_internals._in_old_ops(text))
     print(f"{len(modules)} modules, {found} problems")

@@ -37,7 +37,7 @@ def ops_and_dtypes(text):
 
 
 def moved_one_by_one(text):
-    """The elements of gathers and scatters that take no run of the last axis. A loop counts once."""
+    """The elements that are gathered or scattered other than in runs. A loop counts once."""
     total = 0
     for op in live_operations(text):
         if op.name == "stablehlo.gather":

@@ -19,7 +19,9 @@ def with_edges_as_gradient(fn):
 
 def resized(mode, size, **options):
     return with_edges_as_gradient(
-        lambda x: F.interpolate(x.view(2, 1, 2, 6).repeat(1, 1, 2, 2), size, mode=mode, **options)
+        lambda x: F.interpolate(
+            (x / 64).view(2, 1, 2, 6).repeat(1, 1, 2, 2), size, mode=mode, **options
+        )
     )
 
 
@@ -30,10 +32,9 @@ def slots(x):
 def dividing(x):
     """Quotients of every size, and some that round to a whole number."""
     generator = torch.Generator().manual_seed(0)
-    a, b = (
-        torch.randn(2, 999, generator=generator)
-        * 2.0 ** torch.arange(-99, 100)[torch.randint(199, (2, 999), generator=generator)]
-    ).to(x.device)
+    # Beyond a quotient of 2**127 the CPU's vector loop gives NaN.
+    scales = 2.0 ** torch.randint(-55, 55, (2, 999), generator=generator)
+    a, b = (torch.randn(2, 999, generator=generator) * scales).to(x.device)
     near = torch.arange(1.0, 999).to(x.device) * 0.1
     exact = a.fmod(b) / b, near // 0.1, near % 0.1
     return *exact, x[:, None] % x, x[:, None] // x, x.fmod(x.flip(0))

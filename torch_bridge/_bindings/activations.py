@@ -1,6 +1,7 @@
 """Activations. Their backward ops are the derivatives of the JAX functions."""
 
 import jax.numpy as jnp
+import numpy as np
 import torch
 import torch.nn.functional as F
 from jax import Array, lax
@@ -46,7 +47,9 @@ def _hardsigmoid(self: Array) -> Array:
 
 @hardsigmoid.lower(aten.hardsigmoid_backward.default)
 def _hardsigmoid_backward(grad_output: Array, self: Array) -> Array:
-    return elementwise_backward(_hardsigmoid, grad_output, self)
+    """The CPU's slope is 1 / 6 in float32, whatever the dtype."""
+    gradient = elementwise_backward(_hardsigmoid, grad_output, self)
+    return gradient * (6 * float(np.float32(1 / 6))) if self.dtype == np.float64 else gradient
 
 
 hardswish = Fix(

@@ -43,6 +43,8 @@ def subjects() -> dict[str, Fix | Program]:
 
 def dtypes_of(subject: Fix | Program, every_dtype: bool = False) -> Sequence[torch.dtype]:
     usual = [dtype for dtype in subject.dtypes if dtype in _USUAL_DTYPES]
+    if every_dtype and runtime.platform() == "tpu":  # it has no true float64
+        return [dtype for dtype in subject.dtypes if dtype.to_real() != torch.float64]
     return subject.dtypes if every_dtype else usual or subject.dtypes[:1]
 
 

@@ -1,7 +1,7 @@
 """How far two right results of one op can be apart.
 
-Where terms cancel, that is much more than `rtol` of the result. So a result also passes if it is
-as near as the CPU's own would be for inputs that are off by `rtol`.
+Where terms cancel, the error can be much more than `rtol` of the result. To find how much more, we
+change the inputs by `rtol` and see how far the CPU's own result moves.
 """
 
 from collections.abc import Iterator

@@ -115,6 +115,9 @@ def watch_nonfinite(*, overflow: bool = False) -> Iterator[Watch]:
         overflow: Also report an infinity made from finite inputs. Masks raise no alarm, whether
             they hold -inf, the dtype's lowest value or `log(0)`.
 
+    Yields:
+        The `Watch`, which holds the findings.
+
     >>> import torch_xla
     >>> x = torch.tensor([4.0, 1.0], device=torch_xla.device())
     >>> with watch_nonfinite() as watch:

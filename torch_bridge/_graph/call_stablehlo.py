@@ -15,8 +15,14 @@ from torch_bridge._graph.jax_op import jax_op
 def call_stablehlo(module: str | bytes, *tensors: torch.Tensor) -> Any:
     """Run `@main` of `module`, StableHLO text or a portable artifact, inside the lazy graph.
 
-    It returns a tensor, or a tuple if `@main` has several results. The module and the tensors are
-    checked before anything enters the graph. A module has no derivative, so backward raises.
+    The module and the tensors are checked first. A module has no derivative, so backward raises.
+
+    Args:
+        module: The text, or the bytes of the artifact.
+        *tensors: An XLA tensor for each parameter of `@main`.
+
+    Returns:
+        A tensor, or a tuple if `@main` has several results.
 
     >>> import torch_xla
     >>> module = stablehlo.export("nan_to_num", jax.ShapeDtypeStruct((2,), "float16"), nan=7.0)

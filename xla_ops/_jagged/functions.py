@@ -28,6 +28,14 @@ def jagged_amax(values: ArrayLike, offsets: Integers, *, lengths: Integers | Non
     A row that holds NaN gives NaN, and an empty row `max_identity`. Ties share the gradient.
     With `lengths`, row `i` is only the first `lengths[i]` values from `offsets[i]`.
 
+    Args:
+        values: All the rows, one after another along axis 0.
+        offsets: Where each row starts, and then where the last one ends.
+        lengths: Each row's length, if rows stop short of the next offset.
+
+    Returns:
+        An array with an entry for each row along axis 0.
+
     >>> jagged_amax(jnp.array([-3.0, -1.0, jnp.nan, 2.0]), [0, 2, 2, 4]).tolist()
     [-1.0, -inf, nan]
     """
@@ -36,6 +44,14 @@ def jagged_amax(values: ArrayLike, offsets: Integers, *, lengths: Integers | Non
 
 def jagged_amin(values: ArrayLike, offsets: Integers, *, lengths: Integers | None = None) -> Array:
     """The minimum of each row, as in `jagged_amax`. An empty row gives `min_identity`.
+
+    Args:
+        values: All the rows, one after another along axis 0.
+        offsets: Where each row starts, and then where the last one ends.
+        lengths: Each row's length, if rows stop short of the next offset.
+
+    Returns:
+        An array with an entry for each row along axis 0.
 
     >>> jagged_amin(jnp.array([5, 3, 9], jnp.uint8), [0, 2, 2, 3]).tolist()
     [3, 255, 9]
@@ -48,6 +64,14 @@ def jagged_argmax(
 ) -> Array:
     """The index within each row of its first NaN, or else its first maximum; 0 for an empty row.
 
+    Args:
+        values: All the rows, one after another along axis 0.
+        offsets: Where each row starts, and then where the last one ends.
+        lengths: Each row's length, if rows stop short of the next offset.
+
+    Returns:
+        An array with an entry for each row along axis 0.
+
     >>> jagged_argmax(jnp.array([1.0, 7.0, 7.0, 9.0, jnp.nan]), [0, 3, 3, 5]).tolist()
     [1, 0, 1]
     """
@@ -59,6 +83,14 @@ def jagged_argmin(
 ) -> Array:
     """The index within each row of its first NaN, or else its first minimum; 0 for an empty row.
 
+    Args:
+        values: All the rows, one after another along axis 0.
+        offsets: Where each row starts, and then where the last one ends.
+        lengths: Each row's length, if rows stop short of the next offset.
+
+    Returns:
+        An array with an entry for each row along axis 0.
+
     >>> jagged_argmin(jnp.array([4, 2, 0, 8, 6]), [0, 3, 5], lengths=[2, 2]).tolist()
     [1, 1]
     """
@@ -69,6 +101,14 @@ def jagged_max(
     values: ArrayLike, offsets: Integers, *, lengths: Integers | None = None
 ) -> Selection:
     """`jagged_amax` and `jagged_argmax` together. The gradient goes to the indexed value alone.
+
+    Args:
+        values: All the rows, one after another along axis 0.
+        offsets: Where each row starts, and then where the last one ends.
+        lengths: Each row's length, if rows stop short of the next offset.
+
+    Returns:
+        The named tuple `(values, indices)`, with an entry for each row.
 
     >>> maxima, indices = jagged_max(jnp.array([1, 7, 7, -2], jnp.int8), [0, 3, 4, 4])
     >>> maxima.tolist(), indices.tolist()
@@ -82,6 +122,14 @@ def jagged_min(
     values: ArrayLike, offsets: Integers, *, lengths: Integers | None = None
 ) -> Selection:
     """`jagged_amin` and `jagged_argmin` together. The gradient goes to the indexed value alone.
+
+    Args:
+        values: All the rows, one after another along axis 0.
+        offsets: Where each row starts, and then where the last one ends.
+        lengths: Each row's length, if rows stop short of the next offset.
+
+    Returns:
+        The named tuple `(values, indices)`, with an entry for each row.
 
     >>> minima, indices = jagged_min(jnp.array([True, False, True]), [0, 2, 3])
     >>> minima.tolist(), indices.tolist()
@@ -103,6 +151,16 @@ def jagged_sum(
     By default integers and bool total in int64 (int32 while JAX has x64 off). 16-bit floats are
     added in float32 and rounded once.
 
+    Args:
+        values: All the rows, one after another along axis 0.
+        offsets: Where each row starts, and then where the last one ends.
+        lengths: Each row's length, if rows stop short of the next offset.
+        dtype: The result's dtype. By default integers and bool give the widest integer, and floats
+            stay.
+
+    Returns:
+        An array with an entry for each row along axis 0.
+
     >>> jagged_sum(jnp.array([100, 100, 5], jnp.int8), [0, 2, 2, 3]).tolist()
     [200, 0, 5]
     """
@@ -112,6 +170,14 @@ def jagged_sum(
 
 def jagged_mean(values: ArrayLike, offsets: Integers, *, lengths: Integers | None = None) -> Array:
     """The mean of each row; NaN for an empty row. Integers and bool give float32.
+
+    Args:
+        values: All the rows, one after another along axis 0.
+        offsets: Where each row starts, and then where the last one ends.
+        lengths: Each row's length, if rows stop short of the next offset.
+
+    Returns:
+        An array with an entry for each row along axis 0.
 
     >>> jagged_mean(jnp.array([6e4, 6e4, 1.0], jnp.float16), [0, 2, 2, 3]).tolist()
     [60000.0, nan, 1.0]
@@ -126,6 +192,14 @@ def jagged_logsumexp(
 
     A row that is empty or all -inf gives -inf.
 
+    Args:
+        values: All the rows, one after another along axis 0.
+        offsets: Where each row starts, and then where the last one ends.
+        lengths: Each row's length, if rows stop short of the next offset.
+
+    Returns:
+        An array with an entry for each row along axis 0.
+
     >>> jagged_logsumexp(jnp.array([1000.0, 0.0, -jnp.inf]), [0, 2, 3, 3]).tolist()
     [1000.0, -inf, -inf]
     """
@@ -138,6 +212,14 @@ def jagged_softmax(
     """The softmax of each row, laid out like `values`. Integers and bool give float32.
 
     A row that is all -inf, or holds NaN or +inf, becomes NaN. Values in no row become 0.
+
+    Args:
+        values: All the rows, one after another along axis 0.
+        offsets: Where each row starts, and then where the last one ends.
+        lengths: Each row's length, if rows stop short of the next offset.
+
+    Returns:
+        An array in the shape of `values`.
 
     >>> jagged_softmax(jnp.array([9.0, 9.0, -jnp.inf, 3.0]), [0, 3, 4]).tolist()
     [0.5, 0.5, 0.0, 1.0]
@@ -158,6 +240,16 @@ def jagged_to_padded(
     Longer rows are cut. `max_length` defaults to the longest row if the lengths are known on the
     host. `padding` may be traced. It is exact if the dtype holds it, and otherwise goes through
     `saturating_cast`, so -inf pads integers with their lowest value.
+
+    Args:
+        values: All the rows, one after another along axis 0.
+        offsets: Where each row starts, and then where the last one ends.
+        padding: What follows each row.
+        lengths: Each row's length, if rows stop short of the next offset.
+        max_length: The width of the result.
+
+    Returns:
+        The padded array.
 
     >>> jagged_to_padded(jnp.array([1, 2, 3]), [0, 2, 3], 2**31 - 1).tolist()
     [[1, 2], [3, 2147483647]]
@@ -186,6 +278,15 @@ def jagged_from_padded(
 
     `total_length` defaults to the end of the last row if that is known on the host. Values in no
     row, or beyond the width of `padded`, are 0.
+
+    Args:
+        padded: An array of shape `(rows, width, ...)`.
+        offsets: Where each row starts, and then where the last one ends.
+        lengths: Each row's length, if rows stop short of the next offset.
+        total_length: The length of the result.
+
+    Returns:
+        An array of shape `(total_length, ...)`.
 
     >>> jagged_from_padded(jnp.array([[1, 2], [3, -1]]), [0, 2, 3]).tolist()
     [1, 2, 3]

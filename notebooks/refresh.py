@@ -1,0 +1,25 @@
+"""Run notebooks on the CPU plugin and store their outputs, without this machine's paths.
+
+python notebooks/refresh.py notebooks/*.ipynb
+"""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+import nbformat
+from nbclient import NotebookClient
+
+LOCAL_FOLDERS = re.compile(r"/[\w./-]*/(site-packages|ipykernel_\d+)/")
+
+os.environ |= {"PJRT_DEVICE": "CPU", "JAX_PLATFORMS": "cpu"}
+for path in map(Path, sys.argv[1:]):
+    notebook = nbformat.read(path, as_version=4)
+    metadata = notebook.metadata.copy()
+    NotebookClient(notebook, timeout=600, record_timing=False, coalesce_streams=True).execute()
+    notebook.metadata = metadata
+    for cell in notebook.cells:
+        if cell.cell_type == "code":  # stderr has only progress bars and warnings
+            cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
+    path.write_text(LOCAL_FOLDERS.sub("", nbformat.writes(notebook)) + "\n")
