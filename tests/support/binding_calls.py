@@ -77,6 +77,7 @@ def _value(op, parameter, ranks, dtype, length, reduce):
         if name == "sorter":
             return None
         is_vector = name in ("bias", "running_mean", "running_var")
+        is_vector |= name == "weight" and "batch_norm" in str(op)
         shape = [2] * (1 if is_vector else next(ranks))
         return torch.ones(shape, dtype=torch.bool if name in ("condition", "mask") else dtype)
     if "number" in kind and (not parameter.has_default_value() or name in ("min", "max")):

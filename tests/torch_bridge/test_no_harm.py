@@ -27,8 +27,11 @@ def with_a_host_operand(op, values, device):
 def in_a_dtype_that_the_cpu_lacks(op, values, device):
     names = schema.names_of(op)
     data = [
-        i for i, v in enumerate(values) if torch.is_tensor(v) and not schema.is_index(names[i], v)
+        i for i, v in enumerate(values) if torch.is_tensor(v) and not schema.is_index(op, names[i])
     ]
+    indices = [i for i, v in enumerate(values) if torch.is_tensor(v) and i not in data]
+    if indices:
+        yield moved(values, device, dict.fromkeys(indices, lambda x: x.float().to(device)))
     for dtype in (torch.uint32, torch.float8_e4m3fn):
         yield moved(values, device, dict.fromkeys(data, lambda x, d=dtype: x.to(d).to(device)))
 

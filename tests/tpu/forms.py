@@ -40,7 +40,28 @@ def dividing(x):
     return *exact, x[:, None] % x, x[:, None] // x, x.fmod(x.flip(0))
 
 
+def in_float16(*fns):
+    return lambda x: [with_gradient(fn)(x[2:].half() / 64) for fn in fns]
+
+
+def without_autograd(x):
+    """Autograd would take these apart."""
+    with torch.inference_mode():
+        x = x[2:].clone()
+        return F.selu(x), torch.ops.aten.std.default(x), torch.ops.aten.std.dim(x, [1])
+
+
+def weighted_bags(weights):
+    table = weights.detach()[2:].repeat(2, 1)
+    return F.embedding_bag(slots(table) % 4, table, mode="sum", per_sample_weights=weights[2:, :4])
+
+
 FORMS = {
+    "activations": in_float16(F.leaky_relu, lambda x: x.softmax(1) * x, lambda x: x.log_softmax(1)),
+    "without autograd": without_autograd,
+    "weighted bags": with_gradient(weighted_bags),
+    "pooled volumes": with_gradient(lambda x: F.adaptive_avg_pool3d(x.view(1, 2, 3, 4), 3)),
+    "scatter_add": lambda x: x[3, 0].scatter_add(0, longs(x, 0)[0], x[3, 1]),
     "nearest": resized("nearest", (3, 17)),
     "bilinear": resized("bilinear", (7, 5), align_corners=True),
     "bicubic": resized("bicubic", (5, 19)),

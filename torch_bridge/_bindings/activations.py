@@ -150,11 +150,6 @@ def _celu(self: Array, alpha: Array) -> Array:
     return xla_ops.celu(self, alpha)
 
 
-@elu.lower(aten.selu.default)
-def _selu(self: Array) -> Array:
-    return xla_ops.selu(self)
-
-
 @elu.lower(aten.elu.default)
 def _elu(self: Array, alpha: Array, scale: Array, input_scale: Array) -> Array:
     return xla_ops.elu(self, alpha, scale=scale, input_scale=input_scale)

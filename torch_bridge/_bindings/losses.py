@@ -15,7 +15,7 @@ from torch_bridge._dispatch.dtypes import FLOATS
 from torch_bridge._dispatch.examples import with_gradient
 from torch_bridge._dispatch.fix import Fix, Kernel, host_op
 from torch_bridge._dispatch.promotion import promoted, widened
-from xla_ops.internal import Reduction, reduce_losses, weighted_nll_loss, widen
+from xla_ops.internal import Reduction, is_exact, reduce_losses, weighted_nll_loss, widen
 
 # By the number that aten gives each.
 _REDUCTIONS: tuple[Reduction, ...] = ("none", "mean", "sum")
@@ -38,6 +38,8 @@ nll_loss = Fix(
 def _nll_loss_forward(
     self: Array, target: Array, weight: Array | None, reduction: int, ignore_index: int
 ) -> tuple[Array, Array]:
+    if not is_exact(target.dtype):  # torch_xla takes class numbers as floats too
+        target = target.astype(jnp.int32)
     loss, total = weighted_nll_loss(self, target, weight, ignore_index, _REDUCTIONS[reduction])
     return loss, jnp.zeros_like(total) if loss.ndim else total
 

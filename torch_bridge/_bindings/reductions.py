@@ -163,16 +163,6 @@ def _std(self: Array, dim: Dims, correction: Array | None, keepdim: bool) -> Arr
     )
 
 
-@std.lower(aten.std.default)
-def _std_of_all(self: Array, unbiased: bool) -> Array:
-    return xla_ops.std(self, correction=int(unbiased))
-
-
-@std.lower(aten.std.dim)
-def _std_dim(self: Array, dim: Dims, unbiased: bool, keepdim: bool) -> Array:
-    return xla_ops.std(self, axes(dim), correction=int(unbiased), keepdims=keepdim)
-
-
 std_mean = Fix(
     "std_mean", _SQUARES_FAULT, dtypes=FLOATS, example=lambda x: torch.std_mean(x[2] / 2)
 )

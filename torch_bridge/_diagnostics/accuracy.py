@@ -8,8 +8,8 @@ from torch_bridge._diagnostics.agreement import DEFAULT_TOLERANCES, Tolerances
 from torch_bridge._graph import runtime
 
 # By JAX's table of accuracy, float32 `log` is off by up to 4,030 units in the last place on a v5e,
-# and `exp`, `expm1` and `tanh` by less. An op may take several such steps.
-_TPU_FUNCTION_ERROR = 4 * 4030 * torch.finfo(torch.float32).eps
+# and `exp`, `expm1` and `tanh` by less. An op such as `lgamma` adds up several.
+_TPU_FUNCTION_ERROR = 8 * 4030 * torch.finfo(torch.float32).eps
 
 
 def on_device(tolerances: Tolerances) -> Tolerances:

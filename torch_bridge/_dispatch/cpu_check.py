@@ -108,7 +108,7 @@ def _in_dtype(op: OpOverload, values: Values, dtype: torch.dtype) -> Values:
         if not isinstance(value, torch.Tensor):
             return dtype if isinstance(value, torch.dtype) else value
         selecting = torch.bool if name in ("condition", "mask") else torch.int64
-        kind = selecting if schema.is_index(name, value) else dtype
+        kind = selecting if schema.is_index(op, name) else dtype
         return value.new_empty(value.shape, dtype=kind)
 
     return [cast(*pair) for pair in zip(schema.names_of(op), values, strict=True)]

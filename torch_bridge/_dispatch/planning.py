@@ -59,7 +59,7 @@ def _needs_fix(binding: Binding, values: tuple[Any, ...]) -> bool:
 
 def _has_only_floats(op: OpOverload, values: tuple[Any, ...]) -> bool:
     pairs = zip(schema.names_of(op), values, strict=True)
-    data = [v for name, v in pairs if isinstance(v, torch.Tensor) and not schema.is_index(name, v)]
+    data = [v for name, v in pairs if isinstance(v, torch.Tensor) and not schema.is_index(op, name)]
     return all(tensor.dtype in FLOATS for tensor in data)
 
 

@@ -9,16 +9,16 @@ import torch
 from torch_bridge._graph.torch_internals import OpOverload, parameters_of
 
 _SCALAR_TYPES = {"Tensor", "number", "float", "Optional[number]", "Optional[float]"}
-_INDICES = {"index", "indices", "offsets", "sorter", "target", "condition", "mask"}
+_INDICES = {"index", "indices", "offsets", "sorter", "condition", "mask"}
 
 
 def names_of(op: OpOverload) -> list[str]:
     return [parameter.name for parameter in parameters_of(op)]
 
 
-def is_index(name: str, tensor: torch.Tensor) -> bool:
+def is_index(op: OpOverload, name: str) -> bool:
     """Whether the argument for the parameter `name` chooses elements, and is not computed with."""
-    return name in _INDICES and not (tensor.is_floating_point() or tensor.is_complex())
+    return name in _INDICES or (name == "target" and "nll_loss" in op.__name__)
 
 
 def takes_stock(fn: Callable[..., Any]) -> bool:
