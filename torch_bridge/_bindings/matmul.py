@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import torch
 from jax import Array
 
-from torch_bridge._bindings.arguments import aten, is_float16, is_floating
+from torch_bridge._bindings.arguments import aten, is_float16, is_floating, is_mixed
 from torch_bridge._dispatch.dtypes import FLOATS, NUMBERS
 from torch_bridge._dispatch.fix import Fix, Kernel, host_op
 from torch_bridge._dispatch.promotion import widened
@@ -95,7 +95,11 @@ def _addr(self: Array, vec1: Array, vec2: Array, beta: Number, alpha: Array) -> 
     return product if beta == 0 else product + beta * self
 
 
-@addbmm.compose(aten.addbmm.default, when=is_floating)
+def _are_alike_floats(self: torch.Tensor, batch1: torch.Tensor, batch2: torch.Tensor) -> bool:
+    return self.is_floating_point() and not is_mixed(self, batch1, batch2)
+
+
+@addbmm.compose(aten.addbmm.default, when=_are_alike_floats)
 @with_views
 def _addbmm(
     self: torch.Tensor, batch1: torch.Tensor, batch2: torch.Tensor, beta: Number, alpha: Number

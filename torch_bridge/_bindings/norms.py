@@ -106,7 +106,11 @@ weight_norm = host_op(
 )
 
 
-@weight_norm.lower(aten._weight_norm_interface.default)
+def _has_a_gain_for_each_slice(v: torch.Tensor, g: torch.Tensor, dim: int) -> bool:
+    return g.numel() == v.shape[dim]
+
+
+@weight_norm.lower(aten._weight_norm_interface.default, when=_has_a_gain_for_each_slice)
 def _weight_norm_interface(v: Array, g: Array, dim: int) -> tuple[Array, Array]:
     (v, g), dtype = widen(v, g)
     norms = _norms_of_slices(v, dim)

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Collection
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 import torch
 
@@ -14,7 +14,6 @@ from torch_bridge._dispatch.patching import replaced
 from torch_bridge._graph.torch_internals import OpOverload, decomposition_table, with_views
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Binder = Callable[[Function], Function]
 # The kernel that a binding replaces. It takes a value for every parameter, by position.
 Kernel = Callable[..., Any]
 # Says whether a signature needs the fix; if not, torch_xla's kernel runs. It is asked once for
@@ -24,6 +23,12 @@ Kind = Literal["lower", "compose", "intercept", "around_autograd", "route"]
 
 FIXES: dict[str, "Fix"] = {}
 _BOUND: set[tuple[OpOverload, str]] = set()
+
+
+class Binder(Protocol):
+    """A decorator that records a function, and gives it back unchanged."""
+
+    def __call__(self, fn: Function, /) -> Function: ...
 
 
 class Binding(NamedTuple):
@@ -79,11 +84,11 @@ class Fix:
 
     def lower(
         self, *ops: OpOverload, when: Condition | None = None, static: Collection[str] = ()
-    ) -> Binder[Function]:
+    ) -> Binder:
         """Bind a JAX function. Scalars reach it as arrays, except those named in `static`."""
         return self._binder(ops, "XLA", "lower", when, static)
 
-    def compose(self, *ops: OpOverload, when: Condition | None = None) -> Binder[Function]:
+    def compose(self, *ops: OpOverload, when: Condition | None = None) -> Binder:
         """Bind a torch function. A first parameter named `stock` gets torch_xla's kernel.
 
         It runs below functionalization: use `view_copy` and its kin, or `with_views`.
@@ -96,11 +101,11 @@ class Fix:
             function = with_views(schema.by_position(op, decomposition_table[op]))
             self._add(Binding(op, "XLA", "compose", function, when))
 
-    def intercept(self, *ops: OpOverload, key: str = "XLA") -> Binder[Function]:
+    def intercept(self, *ops: OpOverload, key: str = "XLA") -> Binder:
         """Like `compose`, but the function sees every call, and the CPU checks none."""
         return self._binder(ops, key, "intercept")
 
-    def around_autograd(self, *ops: OpOverload) -> Binder[Function]:
+    def around_autograd(self, *ops: OpOverload) -> Binder:
         """Bind a torch function above autograd. Its `stock` is torch's kernel, not torch_xla's."""
         return self._binder(ops, "AutogradXLA", "around_autograd")
 
@@ -108,11 +113,11 @@ class Fix:
         """Set aside kernels of torch_xla's that go around the fix, or around the derivative."""
         self.around_autograd(*ops)(_unchanged)
 
-    def route(self, *ops: OpOverload, key: str) -> Binder[Function]:
+    def route(self, *ops: OpOverload, key: str) -> Binder:
         """Bind `fn(op, stock, keys, *args, **kwargs)` for many ops; `stock` takes the keys too."""
         return self._binder(ops, key, "route")
 
-    def replace(self, target: str, *, strict_only: bool = False) -> Binder[Function]:
+    def replace(self, target: str, *, strict_only: bool = False) -> Binder:
         """Put a function in place of `target`, a dotted name. It takes the original first."""
 
         def bind(fn: Function) -> Function:
@@ -122,7 +127,7 @@ class Fix:
 
         return bind
 
-    def patch(self, target: str) -> Binder[Function]:
+    def patch(self, target: str) -> Binder:
         """Bind a generator function that changes `target`, yields, and puts it back."""
 
         def bind(fn: Function) -> Function:
@@ -138,7 +143,7 @@ class Fix:
         kind: Kind,
         when: Condition | None = None,
         static: Collection[str] = (),
-    ) -> Binder[Function]:
+    ) -> Binder:
         def bind(fn: Function) -> Function:
             for op in ops:
                 if kind != "route":
