@@ -55,7 +55,7 @@ def scaled_dot_product_attention(
         is_bool = mask.dtype == jnp.bool_
         scores = jnp.where(mask, scores, -jnp.inf) if is_bool else scores + mask.astype(key.dtype)
     if is_causal:
-        scores = jnp.where(jnp.tri(*scores.shape[-2:], dtype=bool), scores, -jnp.inf)
+        scores = jnp.where(jnp.tril(jnp.ones(scores.shape[-2:], bool)), scores, -jnp.inf)
     blind = (scores == -jnp.inf).all(-1, keepdims=True)
     weights = jnp.where(blind, 0, softmax(jnp.where(blind, 0, scores), -1))
     return (weights @ value).astype(dtype)

@@ -61,7 +61,7 @@ def ctc_loss(
     if not fits or any(array.shape != x.shape[1:2] for array in lengths):
         shapes = ", ".join(str(array.shape) for array in integers)
         raise ValueError(f"ctc_loss needs targets and lengths for {x.shape[1]} rows, got {shapes}")
-    losses = _losses(x, Paths.of(len(x), targets, *lengths, blank), zero_infinity)
+    losses = _losses(x, Paths.of(len(x), targets, lengths[0], lengths[1], blank), zero_infinity)
     if zero_infinity:
         losses = jnp.where(losses == jnp.inf, 0, losses)
     if reduction == "mean":

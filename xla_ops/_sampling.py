@@ -67,7 +67,7 @@ def grid_sample(
 
 
 def _term(rows: Array, sizes: tuple[int, ...], corner: tuple[_Tap, ...]) -> Array:
-    index, inside, weight = np.int32(0), np.True_, 1
+    index, inside, weight = jnp.int32(0), jnp.bool_(True), jnp.ones((), rows.dtype)
     for (place, share), size in zip(corner, sizes, strict=True):
         within = (place >= 0) & (place <= size - 1)
         index = index * size + jnp.where(within, place, 0).astype(np.int32)

@@ -78,7 +78,7 @@ def _zeta(power: int, q: Array) -> Array:
     """The sum of `(q + k) ** -power` over all `k >= 0`, for `q > 0`, by Euler and Maclaurin."""
     terms = 10
     total = sum((1 / (q + k)) ** power for k in range(terms))
-    inverse, tail, factor = 1 / (q + terms), 0.5, power / 2
+    inverse, tail, factor = 1 / (q + terms), jnp.full_like(q, 0.5), power / 2
     for j, bernoulli in enumerate((1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730), 1):
         tail = tail + bernoulli * factor * inverse ** (2 * j - 1)
         factor *= (power + 2 * j - 1) * (power + 2 * j) / ((2 * j + 1) * (2 * j + 2))

@@ -74,7 +74,7 @@ class Taps(NamedTuple):
         weights = jnp.asarray(self.weights, x.dtype)[..., None]
 
         def times(matrix: Array, x: Array, **options: Any) -> Array:
-            axes = ([x.ndim + self.axis], [0 if transposed else 1]), ([], [])
+            axes: Any = ([x.ndim + self.axis], [0 if transposed else 1]), ([], [])
             return jnp.moveaxis(lax.dot_general(x, matrix, axes, **options), -1, self.axis)
 
         def reaches(chosen: Array, marked: Array) -> Array:

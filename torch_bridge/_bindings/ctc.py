@@ -22,7 +22,7 @@ _INTEGERS = (torch.int32, torch.int64)
 
 def _example(x: torch.Tensor) -> torch.Tensor:
     log_probs = x[3].view(3, 1, 2).log_softmax(2)
-    by_list = F.ctc_loss(log_probs, longs(x, 1, 1), [3], [2])
+    by_list = torch.ctc_loss(log_probs, longs(x, 1, 1), [3], [2])
     return by_list + F.ctc_loss(log_probs, longs(x, 1, 0)[None], longs(x, 2), longs(x, 1))
 
 

@@ -9,6 +9,7 @@ from torch_bridge._bindings.arguments import aten
 from torch_bridge._dispatch.dtypes import WIDE_FLOATS
 from torch_bridge._dispatch.fix import host_op
 from torch_bridge._graph.plans import spliced
+from torch_bridge._graph.splice import is_on_xla
 from torch_bridge._graph.torch_internals import with_views
 
 
@@ -18,7 +19,7 @@ def _square(x: torch.Tensor) -> torch.Tensor:
 
 def _are_real_matrices(*values: object) -> bool:
     tensors = [value for value in values if isinstance(value, torch.Tensor)]
-    return all(x.is_xla and x.numel() and not x.is_complex() for x in tensors)  # type: ignore[attr-defined]
+    return all(is_on_xla(x) and x.numel() and not x.is_complex() for x in tensors)
 
 
 cholesky = host_op(

@@ -17,7 +17,7 @@ def op_table() -> str:
     for name, fix in sorted(all_fixes().items()):
         targets = [b.op.overloadpacket.__name__ for b in fix.bindings]
         ops = dict.fromkeys(f"`{name}`" for name in (*targets, *(p.target for p in fix.patches)))
-        on_host = fix.on_host and ("runs partly on the host" if fix.fault else "runs on the host")
+        on_host = ("runs partly on the host" if fix.fault else "runs on the host") * fix.on_host
         fault = "; ".join(filter(None, [fix.fault.replace("|", r"\|"), on_host]))
         name_cell = f"`{name}` (guard)" if fix.guard else f"`{name}`"
         rows.append(f"| {name_cell} | {fault} | {_dtypes(fix.dtypes)} | {', '.join(ops)} |")

@@ -80,7 +80,7 @@ def _speech(x: torch.Tensor) -> list[Any]:
     def loss() -> torch.Tensor:
         spectrogram = torch.stft(sound, 8, 4, window=x.new_ones(8), return_complex=True).abs()
         log_probs = model(spectrogram.permute(2, 0, 1)).log_softmax(-1)
-        return F.ctc_loss(log_probs, labels, [11, 9], [3, 2])
+        return F.ctc_loss(log_probs, labels, torch.tensor([11, 9]), torch.tensor([3, 2]))
 
     return _losses(model, x, loss)
 

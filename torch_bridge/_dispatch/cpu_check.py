@@ -116,4 +116,6 @@ def _in_dtype(op: OpOverload, values: Values, dtype: torch.dtype) -> Values:
 
 def _with_harmless_scalars(op: OpOverload, values: Values) -> Values:
     pairs = zip(schema.traced_parameters(op, ()), values, strict=True)
-    return [type(v)(1) if traced and isinstance(v, numbers.Number) else v for traced, v in pairs]
+    return [
+        type(v)(1) if traced and isinstance(v, int | float | complex) else v for traced, v in pairs
+    ]

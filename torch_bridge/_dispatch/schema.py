@@ -4,8 +4,6 @@ import inspect
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-import torch
-
 from torch_bridge._graph.torch_internals import OpOverload, parameters_of
 
 _SCALAR_TYPES = {"Tensor", "number", "float", "Optional[number]", "Optional[float]"}

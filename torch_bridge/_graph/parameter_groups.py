@@ -47,7 +47,9 @@ def step_group(
             f"{sorted({str(tensor.device) for tensor in tensors})}"
         )
     device = params[0].device
-    on_device = {name: value for name, value in settings.items() if is_on_xla(value)}
+    on_device: dict[str, Any] = {
+        name: value for name, value in settings.items() if is_on_xla(value)
+    }
     on_host = {k: float(v) for k, v in settings.items() if v is not None and k not in on_device}
     wide = torch.float64 if any(p.dtype == torch.float64 for p in params) else torch.float32
     # A new buffer for each call: groups that shared one while their settings happened to be equal
@@ -58,7 +60,7 @@ def step_group(
     numbers = torch.tensor([*on_host.values(), *counts], dtype=wide, device="cpu")
     if steps is not None and not counts:
         tensors += [step if is_on_xla(step) else runtime.upload(step, device) for step in steps]
-    tensors += [*filter(is_on_xla, settings.values()), runtime.upload(numbers, device)]
+    tensors += [*on_device.values(), runtime.upload(numbers, device)]
 
     names = tuple(on_device), tuple(on_host)
     layout = len(params), len(columns), steps is not None and not counts

@@ -33,7 +33,8 @@ __all__ = [
     "without_dispatch_modes",
 ]
 
-key_named = torch._C._parse_dispatch_key  # `torch.DispatchKey` lacks some, such as AutocastXLA
+# `torch.DispatchKey` lacks some, such as AutocastXLA.
+key_named: Callable[[str], Any] = torch._C._parse_dispatch_key
 is_functional = torch._is_functional_tensor
 is_functional_base = torch._is_functional_tensor_base
 to_functional = torch._to_functional_tensor
@@ -56,7 +57,7 @@ def base_of(view: torch.Tensor) -> torch.Tensor | None:
 def same_view(view: torch.Tensor, other_base: torch.Tensor) -> torch.Tensor:
     """The view of `other_base` that `view` is of its own base."""
     with without_dispatch_modes():
-        return view._view_func_unsafe(other_base)  # type: ignore[attr-defined]
+        return view._view_func_unsafe(other_base)
 
 
 def promoted_dtype(*operands: torch.Tensor | complex, inexact: bool) -> torch.dtype:

@@ -18,6 +18,7 @@ from torch_bridge._dispatch.installation import override
 from torch_bridge._dispatch.kernels import kernel_at
 from torch_bridge._graph import runtime
 from torch_bridge._graph import state_internals as state
+from torch_bridge._graph.splice import is_on_xla
 from torch_bridge._graph.torch_internals import never_compile
 
 _KEY = "Functionalize"
@@ -39,7 +40,7 @@ inference_mode = Fix(
 def _view(
     stock: Callable[..., Any], keys: Any, base: torch.Tensor, /, *args: Any, **kwargs: Any
 ) -> Any:
-    if torch.is_inference_mode_enabled() and base.is_xla and not base.is_inference():
+    if torch.is_inference_mode_enabled() and is_on_xla(base) and not base.is_inference():
         return state.call_outside_inference_mode(stock, keys, base, *args, **kwargs)
     return stock(keys, base, *args, **kwargs)
 

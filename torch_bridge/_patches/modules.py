@@ -14,6 +14,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._graph import state_internals as state
+from torch_bridge._graph.splice import is_on_xla
 
 
 def _example(x: torch.Tensor) -> int:
@@ -54,7 +55,7 @@ def _apply(
 
 def _was_replaced(old: torch.Tensor | None, new: torch.Tensor | None) -> bool:
     """Whether `new` took the place of `old` on the way to or from XLA, and both hold plain data."""
-    if old is None or new is None or old is new or not (old.is_xla or new.is_xla):
+    if old is None or new is None or old is new or not (is_on_xla(old) or is_on_xla(new)):
         return False
     return not any(tensor.is_meta or state.has_own_dispatch(tensor) for tensor in (old, new))
 

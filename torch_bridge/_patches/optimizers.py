@@ -71,8 +71,8 @@ def _plain_adam(stock: Kernel, *lists: Any, **options: Any) -> None:
     ):
         return stock(*lists, **options)
     aten._foreach_add_(steps, 1)
-    flags = options["amsgrad"], options["maximize"], None, None
-    _adam(options["decoupled_weight_decay"], *lists, *scales, *flags)
+    values = [*lists, *scales, options["amsgrad"], options["maximize"], None, None]
+    _adam(options["decoupled_weight_decay"], *values)
     return torch.autograd.graph.increment_version(params)
 
 

@@ -13,6 +13,7 @@ from torch_bridge._dispatch.installation import override
 from torch_bridge._dispatch.kernels import kernel_at
 from torch_bridge._graph import runtime
 from torch_bridge._graph import state_internals as state
+from torch_bridge._graph.splice import is_on_xla
 from torch_bridge._graph.state_internals import CpuGenerator
 from torch_bridge._graph.torch_internals import OpOverload, never_compile
 
@@ -238,7 +239,7 @@ def _draw_in_place(
     op: OpOverload, stock: Kernel, keys: Any, self: torch.Tensor, *args: Any, **kwargs: Any
 ) -> torch.Tensor:
     """Functionalization first tries the op on meta tensors, where these refuse a generator."""
-    if kwargs.get("generator") is None or not self.is_xla:
+    if kwargs.get("generator") is None or not is_on_xla(self):
         return stock(keys, self, *args, **kwargs)
     return self.copy_(op(torch.empty(self.shape, dtype=self.dtype, device="cpu"), *args, **kwargs))
 

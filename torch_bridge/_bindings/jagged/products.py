@@ -4,6 +4,7 @@ Where each row meets a matrix of its own, the rows are padded to one width. The 
 torch_xla's, so that autocast and its precision setting hold.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -75,7 +76,7 @@ def attention(
 ) -> torch.Tensor:
     """`F.scaled_dot_product_attention`. Each row of queries sees the same row of keys."""
     q, k, v = _checked_for_attention(query, key, value, attn_mask)
-    attend = F.scaled_dot_product_attention
+    attend: Callable[..., torch.Tensor] = F.scaled_dot_product_attention
     if _from_end(q) < -2:  # the ragged dim is one more batch dim
         return like(q, attend(*map(values_of, (q, k, v)), None, dropout_p, is_causal, **options))
     height = _width(q)
