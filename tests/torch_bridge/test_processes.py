@@ -134,6 +134,22 @@ def test_32_bit_longs_and_dynamic_shapes(run_python):
     assert done.stdout.splitlines()[-2:] == ["1 torch.int64 [4, 4, 6]", "True 2.0"]
 
 
+@pytest.mark.slow
+def test_running_out_of_memory_raises(run_python):
+    done = run_python(
+        PRELUDE
+        + """
+    torch_bridge.enable()
+    for read in torch.Tensor.cpu, torch.Tensor.item, torch.unique:
+        try:
+            read(torch.rand([1024] * 5, device="xla").sum())
+        except RuntimeError as error:
+            print("Out of memory" in str(error))
+    """
+    )
+    assert done.stdout.split() == ["True"] * 3
+
+
 BARRIER = "--xla_tpu_use_enhanced_launch_barrier"
 
 

@@ -93,6 +93,10 @@ def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     return torch_xla()._XLAC._xla_tensors_from_aten([tensor], [str(device)])[0]
 
 
+def to_host(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    return torch_xla()._XLAC._xla_get_cpu_tensors(tensors)
+
+
 def ops_with_own_autograd() -> list[OpOverload]:
     """The ops that torch_xla computes at AutogradXLA, above the reach of a dispatch mode."""
     names = ("einsum", "max_pool2d", "max_pool3d", "native_group_norm", "native_layer_norm")

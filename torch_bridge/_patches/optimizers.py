@@ -71,7 +71,7 @@ def _plain_adam(stock: Kernel, *lists: Any, **options: Any) -> None:
     ):
         return stock(*lists, **options)
     aten._foreach_add_(steps, 1)
-    values = [*lists, *scales, options["amsgrad"], options["maximize"], None, None]
+    values: list[Any] = [*lists, *scales, options["amsgrad"], options["maximize"], None, None]
     _adam(options["decoupled_weight_decay"], *values)
     return torch.autograd.graph.increment_version(params)
 

@@ -37,6 +37,8 @@ read_back = Fix(
 )
 
 
+# No read here goes through `stock`, which holds the GIL. If the device reports an error then, such
+# as running out of memory, torch_xla ends the process.
 @read_back.intercept(aten._to_copy.default)
 def _to_copy(
     stock: Kernel,
@@ -44,13 +46,17 @@ def _to_copy(
     dtype: torch.dtype | None,
     layout: torch.layout | None,
     device: torch.device | None,
-    *options: Any,
+    pin_memory: bool | None,
+    non_blocking: bool,
+    memory_format: torch.memory_format | None,
 ) -> torch.Tensor:
-    if device is not None and device.type != "xla":
-        if _loses_imaginary_part(self):
-            return aten._to_cpu([self])[0].to(device, dtype)
-        _compute([self])
-    return stock(self, dtype, layout, device, *options)
+    if device is None or device.type != "cpu":
+        return stock(self, dtype, layout, device, pin_memory, non_blocking, memory_format)
+    if _loses_imaginary_part(self):
+        return runtime.to_host([self])[0].to(device, dtype)
+    _compute([self])
+    result = torch.empty(0, dtype=dtype or self.dtype, layout=layout, device=device)
+    return aten._copy_from(self, result).to(memory_format=memory_format or torch.preserve_format)
 
 
 @read_back.intercept(aten.copy_.default)
@@ -63,14 +69,15 @@ def _copy_(
 
 
 @read_back.intercept(aten._to_cpu.default)
-@read_back.replace("torch_xla._XLAC._xla_get_cpu_tensors")
-def _to_cpu(stock: Kernel, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+def _to_cpu(tensors: Sequence[Any]) -> list[torch.Tensor]:
     """`item()` and every op that runs on the host read their operands here."""
     # A number that stands for a tensor reaches us as a number, but must go back as a tensor.
-    tensors = [
-        as_tensor(x, beside=next(filter(is_on_xla, tensors))) if isinstance(x, Number) else x
-        for x in tensors
-    ]
+    beside = next(filter(is_on_xla, tensors))
+    return runtime.to_host([as_tensor(x, beside) if isinstance(x, Number) else x for x in tensors])
+
+
+@read_back.replace("torch_xla._XLAC._xla_get_cpu_tensors")
+def _to_host(stock: Kernel, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     sent = [torch.view_as_real_copy(x) if _loses_imaginary_part(x) else x for x in tensors]
     received = stock([*sent, *_markers(sent)])
     return [
