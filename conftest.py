@@ -14,6 +14,8 @@ os.environ["PJRT_DEVICE"] = "CPU"
 os.environ["JAX_PLATFORMS"] = "cpu"
 jax.config.update("jax_platforms", "cpu")
 
+OLDER_EMITTERS = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=25
 )
@@ -22,15 +24,18 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_configure(config):
     # The plugin's default, which drops NaN in max and min. The fixes must not need the other.
-    flags = ["--xla_cpu_enable_fast_min_max=true"]
+    flags = "--xla_cpu_enable_fast_min_max=true --xla_llvm_disable_expensive_passes=true"
     if config.option.markexpr == "not slow":  # compiling is most of these tests' time
-        flags += ["--xla_backend_optimization_level=0", "--xla_llvm_disable_expensive_passes=true"]
-    os.environ.setdefault("XLA_FLAGS", " ".join(flags))
+        flags += " --xla_backend_optimization_level=0"
     if importlib.util.find_spec("torch_xla"):
+        # torch_xla's XLA reads its flags as it starts. The newest JAX's may not know these.
+        os.environ["XLA_FLAGS"] = f"{flags} {OLDER_EMITTERS}"
+        import torch
         import torch_xla
 
         # A CPU backward before the XLA device exists makes every later XLA backward fail.
-        torch_xla.device()
+        torch.ones(2, device=torch_xla.device()).cpu()
+    os.environ["XLA_FLAGS"] = flags
 
 
 def pytest_collection_finish():

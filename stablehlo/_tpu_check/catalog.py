@@ -80,9 +80,9 @@ def examples(shape: tuple[int, int], dtype: DTypeLike) -> dict[str, Example]:
     add("isin", x, row)
     add("nll_loss", x, _indices((rows,), columns), row)
     add("cross_entropy", x, _indices((rows,), columns), row, label_smoothing=0.1)
-    steps, labels = _constant((2,), rows), _constant((2,), rows // 4)
-    add("ctc_loss", data(rows, 2, columns), _constant((2, rows // 4), 1), steps, labels)
-    add("scaled_dot_product_attention", *[data(2, rows, 32)] * 3, is_causal=True)
+    steps, labels = _constant((2,), rows // 2), _constant((2,), rows // 4)
+    add("ctc_loss", data(rows // 2, 2, columns), _constant((2, rows // 4), 1), steps, labels)
+    add("scaled_dot_product_attention", x, x, x, is_causal=True)
     add("cdist", data(rows, 32), data(columns, 32))
     add("pdist", data(math.isqrt(rows * columns), 32))
 
@@ -100,7 +100,7 @@ def examples(shape: tuple[int, int], dtype: DTypeLike) -> dict[str, Example]:
     add("adaptive_max_pool", images, (side // 3 + 1,) * 2)
     add("resize_nearest", images, (side * 3 // 4,) * 2)
     add("resize_cubic", images, (side * 3 // 4,) * 2)
-    add("grid_sample", images, data(images.shape[0], side, side, 2))
+    add("grid_sample", images, data(images.shape[0], side, side // 2, 2))
     add("resize_linear", images, (side * 3 // 4,) * 2)
 
     count = max(rows // _TYPICAL_ROW, 2)

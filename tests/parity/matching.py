@@ -1,70 +1,47 @@
-"""Which of OpInfo's operators exercise a fix, worked out from its name and its bindings."""
+"""Which of OpInfo's operators exercise a fix, going by its name and those of its bindings."""
 
-import contextlib
 import functools
-import itertools
 import re
 
-import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-
 from .checks import cells_of
-from .checks.operators import Call, first_gradient, operators, results, takes_float32
-from .placement import unmoved
+from .checks.operators import operators
 
 # What aten adds to an op's public name.
 AFFIXES = re.compile(r"^_*(native_)?|(_with_indices)?(_backward(_data)?|_forward)?_*$")
-TRACED_SAMPLES = 4
+# For the fixes whose ops OpInfo reaches only under another name.
+OTHER_NAMES = {
+    "adaptive_avg_pool": r"nn.functional.adaptive_avg_pool2d",
+    "convolution": r"nn.functional.conv(1d|_transpose2d)",
+    "svd": r"norm.nuc",
+    "fft": r"fft.(fft|rfft2|irfft)",
+    "im2col": r"nn.functional.unfold",
+    "upsample_bicubic": r"nn.functional.interpolate.bicubic",
+    "upsample_bilinear": r"nn.functional.interpolate.bilinear",
+    "upsample_linear": r"nn.functional.interpolate.linear",
+    "upsample_nearest": r"nn.functional.interpolate.nearest",
+    "upsample_nearest_exact": r"nn.functional.interpolate.nearest-exact",
+    "upsample_trilinear": r"nn.functional.interpolate.trilinear",
+}
 
 
-def operators_for(fix) -> list[str]:
-    """Those named as the fix or its ops are, and for any other op the simplest that calls it."""
-    found = set(_named(fix.name))
-    for op in dict.fromkeys(binding.op.overloadpacket.__name__ for binding in fix.bindings):
-        found.update(_named(op))
-        if not _named(op) and not any(op in _calls_of(name) for name in found):
-            callers = [name for name in _compared() if op in _calls_of(name)]
-            found.update(sorted(callers, key=lambda name: len(_calls_of(name)))[:1])
-    return sorted(found)
-
-
-@functools.cache
-def _compared():
-    """The operators that have a cell."""
-    names = {cell.op for check in ("sweep", "wide") for cell in cells_of(check)}
-    return {name: op for name, op in operators(lambda op: True).items() if name in names}
-
-
-@functools.cache
-def _named(name):
-    stem = AFFIXES.sub("", name)
-    return [key for key, op in _compared().items() if stem in _aten_names(op)]
-
-
-def _aten_names(op):
-    names = [op.name, *(alias.name for alias in op.aliases)]
-    return {name.removeprefix("nn.functional.").replace(".", "_").lstrip("_") for name in names}
+def operators_for(fix) -> set[str]:
+    names = {fix.name, *(binding.op.overloadpacket.__name__ for binding in fix.bindings)}
+    stems, other = {AFFIXES.sub("", name) for name in names}, OTHER_NAMES.get(fix.name, "")
+    return {
+        key for key, known in _aten_names().items() if stems & known or re.fullmatch(other, key)
+    }
 
 
 @functools.cache
-def _calls_of(name):
-    """The aten ops that the CPU runs for an operator's first samples, forward and backward."""
-    op, recorder = _compared()[name], _Recorder()
-    samples = op.sample_inputs("cpu", torch.float32, set_seed=False) if takes_float32(op) else ()
-    for call in map(Call.of, itertools.islice(samples, TRACED_SAMPLES)):
-        if call.args and torch.is_tensor(call.args[0]) and not call.args[0].numel():
-            continue  # some of the CPU's backward passes kill the process on an empty tensor
-        run = first_gradient if op.supports_autograd else results
-        with recorder, contextlib.suppress(Exception):
-            run(op, call, unmoved)
-    return recorder.ops
+def _aten_names():
+    """For each operator that has a cell, its names as aten would write them."""
+    compared = {cell.op for check in ("sweep", "wide") for cell in cells_of(check)}
+    return {
+        key: {_in_aten(known.name) for known in (op, *op.aliases)}
+        for key, op in operators(lambda op: True).items()
+        if key in compared
+    }
 
 
-class _Recorder(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.ops = set()
-
-    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        self.ops.add(op.overloadpacket.__name__)
-        return op(*args, **kwargs or {})
+def _in_aten(name):
+    return name.removeprefix("nn.functional.").replace(".", "_").lstrip("_")

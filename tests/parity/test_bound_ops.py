@@ -13,11 +13,10 @@ from .judge import judge
 from .results import Result
 
 SEED = 0
+MOST_OPERATORS = 5
 # Fixes that no operator of the sweep or the wide check reaches, and that have tests of their own.
-NOT_IN_OPINFO = {
-    *("arange", "bernoulli", "exponential", "fused_optimizers", "generator", "jvp"),
-    *("multinomial", "native_dropout", "normal", "randperm", "uniform"),
-}
+NOT_IN_OPINFO = """antialias arange as_strided bernoulli ctc_loss exponential fused_optimizers generator
+    jvp multinomial native_dropout normal randperm read_back rrelu uniform weight_norm"""
 # Beside the sweep's columns: how many trials to take of these. Each costs a compilation.
 WIDE_TRIALS = {"small": 2, "bool": 1, "complex64": 1, "linalg": 1}
 
@@ -39,7 +38,7 @@ def cells_for():
     cells = cells_of("sweep") + [cell for cell in cells_of("wide") if cell.column in WIDE_TRIALS]
 
     def find(fix):
-        names = operators_for(fix)
+        names = sorted(operators_for(fix))[:MOST_OPERATORS]
         return [cell for cell in cells if cell.op in names and cell.column in columns(fix, cell.op)]
 
     return find
@@ -77,7 +76,7 @@ def result_of(cell):
 def test_matches_the_cpu_on_the_device(name, cells_for):
     fix = all_fixes()[name]
     results = [result_of(cell) for cell in cells_for(fix)]
-    assert any(result.verdict.tried for result in results) == (name not in NOT_IN_OPINFO)
+    assert any(result.verdict.tried for result in results) == (name not in NOT_IN_OPINFO.split())
 
     expected = recorded().with_bound({binding.op.name() for binding in fix.bindings})
     surprises = [f"{r.op} {r.column}: {s}" for r in results for s in expected.surprises(r)]

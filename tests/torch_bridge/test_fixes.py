@@ -14,18 +14,17 @@ STANDS_IN = {"binary_cross_entropy_with_logits": ["mean"]}
 @pytest.mark.parametrize("fix", all_fixes().values(), ids=list(all_fixes()))
 def test_the_example_needs_the_fix(fix):
     others = STANDS_IN.get(fix.name, [])
-    with torch_bridge.enabled(skip=others):
-        for dtype in dtypes_of(fix):
-            assert attempt(fix.example, dtype) == ("", False), dtype
-
     wrong = left_device = False
-    with torch_bridge.enabled(skip=[fix.name, *others]):
-        for dtype in dtypes_of(fix):
+    # Up to the dtype that shows the fault. tests/parity has the others.
+    for dtype in dtypes_of(fix):
+        with torch_bridge.enabled(skip=[fix.name, *others]):
             outcome = attempt(fix.example, dtype)
-            wrong |= bool(outcome.fault)
-            left_device |= outcome.left_device
-            if (wrong, left_device) == (bool(fix.fault), fix.on_host):
-                break
+        with torch_bridge.enabled(skip=others):
+            assert attempt(fix.example, dtype) == ("", False), dtype
+        wrong |= bool(outcome.fault)
+        left_device |= outcome.left_device
+        if (wrong, left_device) == (bool(fix.fault), fix.on_host):
+            break
     assert (wrong, left_device) == (bool(fix.fault), fix.on_host)
 
 

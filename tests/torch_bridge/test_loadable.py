@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_leaves
 import torch_bridge
 from stablehlo._tpu_check.catalog import examples
 from torch_bridge._dispatch.examples import edge_values
+from torch_bridge._graph import runtime
 from torch_bridge._switch import all_fixes
 
 EXAMPLES = examples((512, 512), "float32")
@@ -42,7 +43,7 @@ SPECIAL = {
 
 def assert_loads(results):
     """Have torch_xla's XLA read the whole graph, which costs far less than compiling it."""
-    tensors = [x for x in tree_leaves(results) if getattr(x, "is_xla", False)]
+    tensors = runtime.pending([x for x in tree_leaves(results) if getattr(x, "is_xla", False)])
     assert not tensors or "ENTRY" in torch_xla._XLAC._get_xla_tensors_hlo(tensors)
 
 

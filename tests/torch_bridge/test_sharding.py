@@ -236,7 +236,8 @@ def main(names, dump):
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"  # or else every compile warns about the partitioner
     # Only the partitioner is under test, so the machine code need not be good.
     os.environ["XLA_FLAGS"] = (
-        f"--xla_dump_to={dump} --xla_dump_hlo_as_text --xla_backend_optimization_level=0"
+        f"--xla_dump_to={dump} --xla_dump_hlo_as_text --xla_backend_optimization_level=0 "
+        "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
     )
     import torch_xla
 

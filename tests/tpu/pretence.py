@@ -3,7 +3,10 @@
 import os
 
 os.environ["PJRT_DEVICE"] = "CPU"
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_cpu_enable_fast_min_max=false"
+os.environ["XLA_FLAGS"] = (
+    "--xla_cpu_enable_fast_min_max=false --xla_backend_optimization_level=0 "
+    "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+)
 
 import stablehlo
 from torch_bridge._graph import runtime

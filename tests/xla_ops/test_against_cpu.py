@@ -54,14 +54,16 @@ def assert_row(row, got, pairs):
 @each(ROWS)
 def test_values(row):
     """Compiling is most of the cost, so one program serves every dtype and every 4 x 6 pair."""
-    pairs = [accepted(row, operand_pairs(dtype)) for dtype in row.dtypes]
+    # tests/parity and tests/torch_bridge run the other dtypes through the bindings.
+    dtypes = [dtype for dtype in row.dtypes if dtype in DRAWN_DTYPES] or row.dtypes[:1]
+    pairs = [accepted(row, operand_pairs(dtype)) for dtype in dtypes]
     shapes = [[edges, *small] for edges, _, *small in pairs]
     operands = jax.tree.map(to_jax, shapes)
     run = jax.jit(lambda operands: [[row.in_jax(*pair) for pair in some] for some in operands])
     for got, some in zip(run(operands), shapes, strict=True):
         assert_row(row, got, some)
 
-    for index, (dtype, (_, ordinary, *_)) in enumerate(zip(row.dtypes, pairs, strict=True)):
+    for index, (dtype, (_, ordinary, *_)) in enumerate(zip(dtypes, pairs, strict=True)):
         for pair in [ordinary, *(drawn_pairs(dtype) if dtype in DRAWN_DTYPES else ())]:
             operands[index][0] = tuple(map(to_jax, pair))
             assert_row(row, run(operands)[index][:1], [pair])

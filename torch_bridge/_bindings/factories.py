@@ -28,9 +28,9 @@ def _arange(
 
 linspace = Fix(
     "linspace",
-    "rounds its step to an integer dtype",
-    dtypes=INTEGERS,
-    example=lambda x: torch.linspace(1, 11, 7, dtype=x.dtype, device=x.device),
+    "picks other integers than the CPU",
+    dtypes=INTEGERS[1:],
+    example=lambda x: torch.linspace(-3, 7, 7, dtype=x.dtype, device=x.device),
 )
 
 

@@ -98,6 +98,7 @@ def _index_fill(self: Array, dim: int, index: Array, value: Array) -> Array:
 as_strided = Fix(
     "as_strided",
     "starts at the front of a slice's base, not at the slice; writes ignore gaps in the strides",
+    on_host=True,
     example=lambda x: (
         with_gradient(lambda x: x[2:].as_strided((2, 2), (1, 1)))(x),
         x.as_strided_scatter(x[2:, :2], (2, 2), (6, 3)),

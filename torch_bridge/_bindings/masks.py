@@ -87,7 +87,10 @@ masked_scatter = Fix(
     on_host=True,
     float64_on_tpu=False,
     dtypes=WIDE_FLOATS,
-    example=with_gradient(lambda x: x.masked_scatter(x[3] > 0, x.flip(0))),
+    example=lambda x: (
+        with_gradient(lambda x: x.masked_scatter(x > 0, x.flip(0)))(x),
+        x.masked_scatter(x[3] > 0, x.flip(0)),
+    ),
 )
 
 

@@ -150,7 +150,6 @@ def _multinomial(
 
 rrelu = host_op(
     "rrelu",
-    "while training, its gradient ignores the slopes that it drew",
     dtypes=WIDE_FLOATS,
     example=with_gradient(lambda x: F.rrelu(x.clone(), 0.25, 0.25, training=True)),
 )

@@ -62,11 +62,11 @@ scatter = Fix(
     on_host=True,
     dtypes=NUMBERS,
     example=lambda x: (
+        x[3].scatter(0, longs(x, 1, 1), 2, reduce="multiply"),
         x[3, 0].scatter(0, longs(x, 0)[0], 1),
         x[3:].scatter(1, longs(x, 1, 1, 3)[None], 1),
         x[3].scatter(0, longs(x, 0, 0, 0, 0, 1, 1), 2),
         x[3].put(longs(x, 1, 1, -1), x.new_ones(3)),
-        x[3].scatter(0, longs(x, 1, 1), 2, reduce="multiply"),
     ),
 )
 
