@@ -72,8 +72,8 @@ def test_strict_tells_wirings_apart_at_sync(device):
         torch_xla.sync()
         return kept[-1][0].item()
 
-    torch_xla.sync()
     with torch_bridge.enabled(strict=True):
+        torch_xla.sync()  # of what other tests left
         assert [step(False), step(True)] == [21, 27]
         metrics.clear_all()
         assert [step(False), step(True)] == [21, 27]
