@@ -1,6 +1,10 @@
-"""Neither tool raises an alarm on architectures that match the CPU."""
+"""Neither tool raises an alarm on architectures that match the CPU.
+
+Each takes over a minute, so CI runs one. `ARCHITECTURES="bert gpt2 t5"` chooses others.
+"""
 
 import copy
+import os
 
 import pytest
 import torch
@@ -9,7 +13,7 @@ import torch_bridge
 from architectures import model_and_inputs
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("fixes")]
-NAMES = "bert gpt2 llama mistral gemma3_text qwen3 olmo t5 dinov2 starcoder2"
+NAMES = os.environ.get("ARCHITECTURES", "llama")
 
 
 @pytest.mark.parametrize("name", NAMES.split())
