@@ -104,9 +104,9 @@ def test_export_with_a_dynamic_batch(run_python):
         + """
     from torch_xla.stablehlo import exported_program_to_stablehlo
     torch_bridge.enable()
-    model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.ReLU(), torch.nn.LayerNorm(4))
+    model = torch.nn.Sequential(torch.nn.Embedding(4, 4), torch.nn.ReLU(), torch.nn.LayerNorm(4))
     batch = ({0: torch.export.Dim("batch")},)
-    program = torch.export.export(model, (torch.ones(5, 4),), dynamic_shapes=batch)
+    program = torch.export.export(model, (torch.ones(5).long(),), dynamic_shapes=batch)
     assert "-> tensor<?x4xf32>" in exported_program_to_stablehlo(program).get_stablehlo_text()
     print(torch.tensor([-INF]).to("xla").amax(0).item())
     """,

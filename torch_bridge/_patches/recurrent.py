@@ -9,6 +9,7 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 from torch_bridge._dispatch.dtypes import FLOATS
 from torch_bridge._dispatch.examples import with_gradient
 from torch_bridge._dispatch.fix import Fix, Kernel
+from torch_bridge._dispatch.kernels import suspended_by
 from torch_bridge._graph.splice import is_on_xla
 from torch_bridge._graph.torch_internals import OpOverload, is_tracing_without_data
 
@@ -61,7 +62,7 @@ def _with_index_of_its_own(
     """
     values, place = list(args), 1 if op is aten.embedding.default else 2
     index = values[place]
-    if is_on_xla(index) and index.dim() < 2 and not is_tracing_without_data():
+    if is_on_xla(index) and index.dim() < 2 and not (suspended_by or is_tracing_without_data()):
         values[place] = torch.expand_copy(index, index.shape)
     return stock(keys, *values, **kwargs)
 
