@@ -29,7 +29,7 @@ def test_fine_tuning_saving_and_generating(device, tmp_path):
             optimizer.zero_grad()
             torch_xla.sync()
             losses.append(loss.item())
-        model.save_pretrained(tmp_path)
+        model.cpu().save_pretrained(tmp_path)
         loaded = AutoModelForCausalLM.from_pretrained(tmp_path).to(where)
         with torch.inference_mode():
             losses.append(loaded(batch, labels=batch).loss.item())
