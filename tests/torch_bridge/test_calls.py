@@ -73,6 +73,7 @@ def second_derivative(x):
         lambda x: (x[3].long() + 2**60) // 7,
         lambda x: (x[3] > 0) * x[3].to(torch.uint8),
         lambda x: torch.vmap(torch.amax)(x),
+        lambda x: F.mse_loss(x[3].half(), x[2].bfloat16()),
         lambda x: torch.func.jacrev(torch.cdist)(x[2:], x[2:].flip(1), 3),
         lambda x: [torch.special.zeta(y, 0.1) for y in (x[3].abs() + 2, x[3].long().abs() + 2)],
         lambda x: torch.nn.utils.get_total_norm([x[2].half(), x[3].half()]),

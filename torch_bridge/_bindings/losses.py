@@ -129,6 +129,13 @@ with_logits = Fix(
 
 
 @mse_loss.compose(aten.mse_loss.default, when=is_half)
+def _mse_loss(
+    stock: Kernel, self: torch.Tensor, target: torch.Tensor, reduction: int
+) -> torch.Tensor:
+    dtype = torch.result_type(self, target)
+    return _reduce_in_float32(stock, self.to(dtype), target.to(dtype), reduction)
+
+
 @binary_cross_entropy.compose(aten.binary_cross_entropy.default, when=is_half)
 @with_logits.compose(aten.binary_cross_entropy_with_logits.default, when=is_half)
 def _reduce_in_float32(stock: Kernel, *values: Any) -> torch.Tensor:
