@@ -13,6 +13,7 @@ from xla_ops._dtypes import saturating_cast
 from xla_ops._promotion import widen
 
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+GELU_SCALE, GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
 
 
 def relu(x: ArrayLike) -> Array:
@@ -224,12 +225,26 @@ def gelu(x: ArrayLike, *, approximate: bool = False) -> Array:
     [-0.0, nan]
     """
     (x,), dtype = widen(x, inexact=True)
+    return (0.5 * x * (1 + _gelu_gate(x, approximate))).astype(dtype)
+
+
+def gelu_slope(x: Array, approximate: bool) -> Array:
+    """The derivative of `gelu` by the CPU's formula, which is NaN where that overflows."""
+    gate = _gelu_gate(x, approximate)
     if approximate:
-        sigmoid = jnp.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))
+        steepness = (1 - gate * gate) * (GELU_SCALE * (1 + 3 * GELU_CUBIC * (x * x)))
     else:
-        sigmoid = lax.erf(x * math.sqrt(0.5))
-    # XLA's erf and tanh level off just short of -1, which a large `x` would magnify.
-    return (0.5 * x * jnp.where(x < -9, 0, 1 + sigmoid)).astype(dtype)
+        steepness = GELU_SCALE * jnp.exp(-0.5 * x * x)
+    return 0.5 * (1 + gate + x * steepness)
+
+
+def _gelu_gate(x: Array, approximate: bool) -> Array:
+    if approximate:
+        gate = jnp.tanh(GELU_SCALE * (x + GELU_CUBIC * x * x * x))
+    else:
+        gate = lax.erf(x * math.sqrt(0.5))
+    # XLA's erf and tanh can level off just short of ±1, which a large `x` would magnify.
+    return jnp.where(x < -9, -1, jnp.where(x > 9, 1, gate))
 
 
 def _like(x: Array, scalar: ArrayLike) -> Array:

@@ -6,6 +6,7 @@ This is not public API: any name here may change in any release.
 from xla_ops import _normalization as normalization
 from xla_ops import _optimizers as optimizers
 from xla_ops import _special as special
+from xla_ops._activations import gelu_slope
 from xla_ops._ctc import Paths
 from xla_ops._division import fmod
 from xla_ops._embedding import Bags, Mode, bags_backward, reduce_bags
@@ -39,6 +40,7 @@ __all__ = [
     "cumprod_backward",
     "fmod",
     "fold",
+    "gelu_slope",
     "is_dense",
     "is_exact",
     "normalization",

@@ -13,6 +13,7 @@ from torch_bridge._dispatch.dtypes import FLOATS, NUMBERS
 from torch_bridge._dispatch.examples import with_gradient
 from torch_bridge._dispatch.fix import Fix, host_op
 from torch_bridge._dispatch.promotion import widened
+from xla_ops.internal import gelu_slope
 
 hardtanh = Fix(
     "hardtanh",
@@ -191,13 +192,22 @@ def _log_sigmoid_backward(grad_output: Array, self: Array, _buffer: Array) -> Ar
 
 
 gelu = Fix(
-    "gelu", "does not fall to 0 far below 0", dtypes=FLOATS, example=lambda x: F.gelu(x[1:] * 100)
+    "gelu",
+    "does not fall to 0 far below 0; the tanh form's float16 gradient is NaN from 256 up",
+    dtypes=FLOATS,
+    example=lambda x: (F.gelu(x[1:] * 100), with_gradient(torch.nn.GELU("tanh"))(x[2:])),
 )
 
 
 @gelu.lower(aten.gelu.default)
 def _gelu(self: Array, approximate: str) -> Array:
     return xla_ops.gelu(self, approximate=approximate == "tanh")
+
+
+@gelu.lower(aten.gelu_backward.default)
+@widened
+def _gelu_backward(grad_output: Array, self: Array, approximate: str) -> Array:
+    return grad_output * gelu_slope(self, approximate == "tanh")
 
 
 glu = host_op("glu", dtypes=FLOATS, example=with_gradient(F.glu))

@@ -45,7 +45,6 @@ def _broadcasts(*values: Any) -> bool:
 
 
 @batched_gradients.compose(
-    aten.gelu_backward.default,
     aten.hardshrink_backward.default,
     aten.rrelu_with_noise_backward.default,
     aten.silu_backward.default,
