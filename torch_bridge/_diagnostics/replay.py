@@ -15,6 +15,7 @@ from torch_bridge._diagnostics.progress import Progress
 from torch_bridge._diagnostics.tracer import Tracer
 from torch_bridge._diagnostics.verdict import judge, note_indices
 from torch_bridge._graph import runtime
+from torch_bridge._graph.markers import compute_as_wired
 from torch_bridge._graph.torch_internals import OpOverload, has_kernel, tree_map
 
 _UNDEFINED_RESULT = frozenset(
@@ -84,7 +85,7 @@ class Replay(Tracer):
         try:
             result = run()
             results = call.results(result)
-            actual = [x.detach().cpu() if isinstance(x, torch.Tensor) else x for x in results]
+            actual = self._read(results)
         except Exception as error:
             self._record(site, on_cpu, exception_mismatch(cpu_error, error))
             raise
@@ -100,6 +101,12 @@ class Replay(Tracer):
             if results[index] is not None:
                 self._cpu_notes[results[index]] = expected[index]
         return result
+
+    def _read(self, results: list[Any]) -> list[Any]:
+        results = [x.detach() if isinstance(x, torch.Tensor) else x for x in results]
+        if self._on_xla:  # graphs of one op are alike, where the program's own may not be
+            compute_as_wired([x for x in results if type(x) is torch.Tensor])
+        return [x.cpu() if isinstance(x, torch.Tensor) else x for x in results]
 
     def _record(self, site: int, call: Call, mismatch: Mismatch | None) -> None:
         if mismatch:

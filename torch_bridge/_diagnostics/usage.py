@@ -2,9 +2,11 @@
 
 import collections
 import contextlib
+import functools
 import sys
 import textwrap
 import traceback
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,6 +14,7 @@ import torch
 from torch_bridge._diagnostics.sites import is_users
 from torch_bridge._dispatch import kernels
 from torch_bridge._dispatch.installation import override
+from torch_bridge._dispatch.patching import replaced
 from torch_bridge._graph import runtime
 from torch_bridge._graph.torch_internals import current_autograd_node, never_compile
 from torch_bridge._switch import all_fixes
@@ -34,15 +37,17 @@ class Usage(contextlib.ExitStack):
         self._counts = self._host_counts()
         self._on_host: collections.Counter[tuple[str, str]] = collections.Counter()
         op = torch.ops.aten._to_cpu.default
-        stock = kernels.kernel_at(op, "XLA")
 
-        def to_cpu(*args: Any) -> Any:
-            """torch_xla counts an op that it runs on the host, then fetches its operands here."""
+        def fetch(stock: Callable[..., Any], *args: Any) -> Any:
+            """torch_xla counts an op that it runs on the host, then fetches its operands."""
             self._note_host_ops(_place())
-            return stock(_XLA, *args)
+            return stock(*args)
 
-        never_compile(to_cpu)
+        never_compile(fetch)
+        to_cpu = functools.partial(fetch, kernels.kernel_at(op, "XLA"), _XLA)
         self.enter_context(override([(op, "XLA", to_cpu)]))
+        # The fix `read_back` fetches this way instead.
+        self.enter_context(replaced("torch_xla._XLAC._xla_get_cpu_tensors", fetch))
 
     def report(self) -> str:
         self._note_host_ops(_UNKNOWN)

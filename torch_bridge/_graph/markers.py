@@ -1,6 +1,8 @@
 """Telling apart graphs to which torch_xla would give one hash, and so one compiled program."""
 
 import functools
+import hashlib
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +11,7 @@ import torch
 import stablehlo
 from torch_bridge._graph import runtime
 from torch_bridge._graph.scalars import scalar_on_device
+from torch_bridge._graph.splice import is_on_xla
 
 
 def marker(name: str, device: torch.device) -> torch.Tensor:
@@ -16,6 +19,22 @@ def marker(name: str, device: torch.device) -> torch.Tensor:
     seed = scalar_on_device(False, torch.bool, device, "marker")
     with runtime.lazily():
         return runtime.load(name, _module())([seed])[0]
+
+
+def wiring_markers(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """One marker named after the graph of `tensors`, or none if they are all computed."""
+    pending = runtime.pending(list(filter(is_on_xla, tensors)))
+    if not pending:
+        return []
+    text = runtime.graph_text(pending) + runtime.matmul_precision()
+    digest = hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
+    return [marker(f"wiring_{digest}", pending[0].device)]
+
+
+def compute_as_wired(tensors: Sequence[torch.Tensor]) -> None:
+    """Compute `tensors` now, with no risk of another graph's program."""
+    if markers := wiring_markers(tensors):
+        runtime.compute([*filter(is_on_xla, tensors), *markers], wait=True)
 
 
 @functools.cache

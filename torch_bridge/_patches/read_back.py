@@ -6,7 +6,6 @@ after the graph's text and so enters the hash.
 """
 
 import gc
-import hashlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ import torch
 
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._graph import runtime
-from torch_bridge._graph.markers import marker
+from torch_bridge._graph.markers import compute_as_wired, wiring_markers
 from torch_bridge._graph.scalars import Number, as_tensor
 from torch_bridge._graph.splice import is_beyond_device, is_on_xla
 from torch_bridge._graph.torch_internals import tree_leaves
@@ -54,7 +53,7 @@ def _to_copy(
         return stock(self, dtype, layout, device, pin_memory, non_blocking, memory_format)
     if _loses_imaginary_part(self):
         return runtime.to_host([self])[0].to(device, dtype)
-    _compute([self])
+    compute_as_wired([self])
     result = torch.empty(0, dtype=dtype or self.dtype, layout=layout, device=device)
     return aten._copy_from(self, result).to(memory_format=memory_format or torch.preserve_format)
 
@@ -79,7 +78,7 @@ def _to_cpu(tensors: Sequence[Any]) -> list[torch.Tensor]:
 @read_back.replace("torch_xla._XLAC._xla_get_cpu_tensors")
 def _to_host(stock: Kernel, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     sent = [torch.view_as_real_copy(x) if _loses_imaginary_part(x) else x for x in tensors]
-    received = stock([*sent, *_markers(sent)])
+    received = stock([*sent, *wiring_markers(sent)])
     return [
         on_host if as_sent is x else torch.view_as_complex(on_host)
         for x, as_sent, on_host in zip(tensors, sent, received, strict=False)
@@ -88,7 +87,7 @@ def _to_host(stock: Kernel, tensors: Sequence[torch.Tensor]) -> list[torch.Tenso
 
 @read_back.replace("torch_xla.core.xla_model._maybe_convert_to_cpu")
 def _before_saving(stock: Kernel, data: Any, convert: bool = True) -> Any:
-    _compute([leaf for leaf in tree_leaves(data) if isinstance(leaf, torch.Tensor)])
+    compute_as_wired([leaf for leaf in tree_leaves(data) if isinstance(leaf, torch.Tensor)])
     return stock(data, convert)
 
 
@@ -97,7 +96,7 @@ def _sync(stock: Kernel, *args: Any, **kwargs: Any) -> None:
     """torch_xla has no list of the tensors that it will compute, so we search Python's heap."""
     alive = [x for x in gc.get_objects() if issubclass(type(x), torch.Tensor) and _is_plain_xla(x)]
     alive += [x.grad for x in alive if x.is_leaf and x.grad is not None]
-    markers = _markers(sorted({id(x): x for x in alive}.values(), key=runtime.creation_order))
+    markers = wiring_markers(sorted({id(x): x for x in alive}.values(), key=runtime.creation_order))
     stock(*args, **kwargs)
     del markers  # they had to be alive to be computed
 
@@ -108,18 +107,3 @@ def _loses_imaginary_part(x: torch.Tensor) -> bool:
 
 def _is_plain_xla(tensor: torch.Tensor) -> bool:
     return type(tensor) in (torch.Tensor, torch.nn.Parameter) and is_on_xla(tensor)
-
-
-def _compute(tensors: Sequence[torch.Tensor]) -> None:
-    if markers := _markers(tensors):
-        runtime.compute([*filter(is_on_xla, tensors), *markers], wait=True)
-
-
-def _markers(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    """One marker for the graph of `tensors`, or none if they are all computed."""
-    pending = runtime.pending(list(filter(is_on_xla, tensors)))
-    if not pending:
-        return []
-    text = runtime.graph_text(pending) + runtime.matmul_precision()
-    digest = hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
-    return [marker(f"wiring_{digest}", pending[0].device)]

@@ -53,6 +53,13 @@ def test_a_difference_between_ops_names_its_fix():
     assert (first.op, first.fix) == ("output[1]", "read_back")
 
 
+def test_checking_op_by_op_makes_no_such_pair_of_its_own():
+    def program(x, y):
+        return torch.cat([x, y, x]) - torch.cat([x, y, y])
+
+    assert compare(program, X[:7], X[7:14]).ok
+
+
 @pytest.mark.parametrize("enabled", [False, True])
 def test_outputs_are_compared_unless_autocast_is_on(enabled):
     def program(x):
