@@ -50,7 +50,8 @@ def columns(fix, operator):
     turn = zlib.crc32(operator.encode())
     narrow = ("float16", "bfloat16")[turn % 2], ("int64", "int32", "int8", "uint8")[turn // 2 % 4]
     if len(fix.dtypes) <= 2:
-        return {"grad", "linalg", *(str(dtype).removeprefix("torch.") for dtype in fix.dtypes)}
+        own = [str(dtype).removeprefix("torch.") for dtype in fix.dtypes]
+        return {"grad", "small", "linalg", *own}
     return {"float32", "grad", "small", "linalg", *narrow}
 
 
