@@ -71,6 +71,19 @@ def test_fused_steps(kind, options, dtype, device):
     assert_close(*results, check_device=False)
 
 
+def test_a_parameter_that_has_missed_a_step(device):
+    results = []
+    for place in (device, "cpu"):
+        params = parameters(place)
+        optimizer = AdamW(params, lr=0.1)
+        step(optimizer, params, 1)
+        params[1].grad = None
+        optimizer.step()
+        step(optimizer, params, 2)
+        results.append(outcome(optimizer, params))
+    assert_close(*results, check_device=False)
+
+
 @pytest.mark.parametrize("kind", [AdamW, SGD, Adagrad])
 def test_scaled_gradients_a_skipped_step_and_a_tensor_lr(kind, device):
     results = []

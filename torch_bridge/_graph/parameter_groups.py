@@ -52,11 +52,9 @@ def step_group(
     }
     on_host = {k: float(v) for k, v in settings.items() if v is not None and k not in on_device}
     wide = torch.float64 if any(p.dtype == torch.float64 for p in params) else torch.float32
+    counts = _counts_on_host(steps or [])
     # A new buffer for each call: groups that shared one while their settings happened to be equal
     # would make another graph.
-    counts = (
-        [] if steps is None or any(map(is_on_xla, steps)) else torch.stack(list(steps)).tolist()
-    )
     numbers = torch.tensor([*on_host.values(), *counts], dtype=wide, device="cpu")
     if steps is not None and not counts:
         tensors += [step if is_on_xla(step) else runtime.upload(step, device) for step in steps]
@@ -72,6 +70,14 @@ def step_group(
         for tensor, result in zip(changed, _splice(group, specs).call(tensors), strict=True):
             overwrite(tensor, result)
             _updated[id(tensor)] = tensor
+
+
+def _counts_on_host(steps: Tensors) -> list[float]:
+    """Just one if all are equal, or what depends on it would be compiled for each parameter."""
+    if not steps or any(map(is_on_xla, steps)):
+        return []
+    counts = torch.stack(list(steps)).tolist()
+    return counts[:1] if len(set(counts)) == 1 else counts
 
 
 def is_step_pending() -> bool:
@@ -115,7 +121,7 @@ class _Group:
                     "a fused optimizer needs a gradient and state of the parameter's shape, got "
                     f"{[array.shape for array in row]}"
                 )
-            own = {**settings, "step": steps[index]} if steps else settings
+            own = {**settings, "step": steps[index % len(steps)]} if steps else settings
             rows.append(optimizers.take_step(self.rule, row, own, self.options, self.maximize))
         return [[row[i] for row in rows] for i in self.changed_columns]
 
