@@ -1,4 +1,4 @@
-"""Every fix under SPMD on four CPU devices, forward and backward, beside stock torch_xla.
+"""Every JAX binding under SPMD on four CPU devices, forward and backward, beside stock torch_xla.
 
 The partitioner aborts the process on what it cannot do, so the test runs this file as a program.
 To check a few ops, name them: `python tests/torch_bridge/test_sharding.py topk max_pool`.
@@ -18,16 +18,26 @@ import torch.nn.functional as F
 from torch.utils._pytree import tree_leaves
 
 import torch_bridge
+from torch_bridge._dispatch.kernels import record_fixes_used
+from torch_bridge._switch import all_fixes
 
 SHAPE = (8, 4, 16, 12)
 SHARDED_AXES = {"batch": 0, "height": 2}
-# Along the sharded axis `topk` gathers the indices that it found, one from each device here.
-GATHERS_ITS_RESULT = {"topk:2 by height": 8 * 4 * 4 * 12}
+EXPECTED_GATHERS = {
+    # Along the sharded axis `topk` gathers the indices that it found, one from each device here.
+    "topk:2 by height": 8 * 4 * 4 * 12,
+    # It counts along the whole mask. Stock's cannot be sharded at all.
+    **{f"masked_scatter by {label}": math.prod(SHAPE) for label in SHARDED_AXES},
+}
 
 
 def like(x, *shape):
     """A tensor that every device holds whole."""
     return torch.linspace(0.5, 1.5, math.prod(shape)).view(shape).to(x.device)
+
+
+def eye(x):
+    return torch.eye(4).to(x.device)
 
 
 def longs(x, *values):
@@ -44,7 +54,8 @@ def rows(x):
 
 
 def each(names, call):
-    ops = {name: getattr(F, name, None) or getattr(torch, name) for name in names.split()}
+    homes = F, torch, torch.special
+    ops = {n: next(getattr(h, n) for h in homes if hasattr(h, n)) for n in names.split()}
     return {name: functools.partial(call, op) for name, op in ops.items()}
 
 
@@ -72,6 +83,25 @@ def bagging(mode):
     )
 
 
+def in_half(x, y):
+    x, y = x.detach().half(), y.detach().half().abs() + 1
+    return [
+        (F.leaky_relu(x), x.addcmul(x, y), x.addcdiv(x, y), x.where(x > 0, y.float())),
+        (x.float().fmod(y), y.sum(2), y.mean(2), x.softmax(2), x.log_softmax(2)),
+    ]
+
+
+def complex_numbers(x, y):
+    z = torch.complex(x, y).conj_physical() * torch.polar(x, y)
+    return z.abs(), z.angle().detach(), z.isnan(), z.isinf()
+
+
+def ctc(x, y):
+    labels = classes(y[:, 0, 0, :3], 11) + 1
+    return F.ctc_loss(x[:, 0].transpose(0, 1).log_softmax(2), labels, [16] * 8, [3] * 8)
+
+
+SPECIAL = "lgamma digamma exp2 i0 erfcx log_ndtr ndtri entr"
 UNARY = """celu elu erfc gelu hardsigmoid hardswish hardtanh isinf isnan isneginf isposinf
     leaky_relu logsigmoid nan_to_num relu selu signbit softshrink"""
 BINARY = """atan2 copysign div eq fmax fmin fmod hypot logaddexp logaddexp2 lt maximum minimum mul
@@ -79,6 +109,11 @@ BINARY = """atan2 copysign div eq fmax fmin fmod hypot logaddexp logaddexp2 lt m
 PROGRAMS = {
     "unary": together(each(UNARY, lambda op, x, y: op(x))),
     "binary": together(each(BINARY, lambda op, x, y: op(x, y))),
+    "special": together(each(SPECIAL, lambda op, x, y: op(x.sigmoid()))),
+    "polygamma": lambda x, y: x.sigmoid().polygamma(2),
+    "half": in_half,
+    "complex": complex_numbers,
+    "bits": lambda x, y: [x.detach().view(torch.int32), x.detach().frexp(), x.round(decimals=0)],
     "elementwise": lambda x, y: [
         (x.addcdiv(x, y), x.addcmul(x, y), x.lerp(y, 0.25), x.clamp(-1, 1), x.where(y > 0, y)),
         (x.abs() ** y, x.xlogy(y.abs()), x.sigmoid().logit(), (x / 8).erfinv()),
@@ -131,11 +166,26 @@ PROGRAMS = {
         F.interpolate(x, scale_factor=0.5, mode="bilinear", antialias=True),
         F.adaptive_avg_pool2d(x, 5),
     ],
+    "resizing:others": lambda x, y: [
+        F.interpolate(x, scale_factor=1.5, mode="nearest-exact"),
+        F.interpolate(x[..., 0], scale_factor=1.5, mode="linear"),
+        F.interpolate(x[:, None], scale_factor=1.5, mode="trilinear"),
+    ],
     "grid_sample": lambda x, y: F.grid_sample(x, y[:, 0, :, :4].unflatten(2, (2, 2)), "nearest"),
     "unfold": lambda x, y: [x.unfold(2, 3, 2), F.fold(F.unfold(x, 3), SHAPE[2:], 3)],
     "mask_assignment": lambda x, y: x.index_put([y > 0], like(x)),
     "fft": lambda x, y: torch.fft.rfft2(x).abs(),
     "others": lambda x, y: [F.glu(x), x.renorm(2, 0, 1), F.huber_loss(x, y), x.sinc()],
+    "prelu": lambda x, y: [F.prelu(x, like(x, 4)), torch.special.xlog1py(x, y.abs())],
+    "channel_shuffle": lambda x, y: F.channel_shuffle(x, 2),
+    "weight_norm": lambda x, y: torch._weight_norm(x, like(x, 8, 1, 1, 1)),
+    "masked_scatter": lambda x, y: x.masked_scatter(y > 0, like(x, *SHAPE)),
+    "scatter": lambda x, y: x.detach().scatter(3, classes(y, 12), 1.0, reduce="add"),
+    "as_strided": lambda x, y: x.detach().as_strided_scatter(like(x, 2, 2), (2, 2), (6, 3)),
+    "histc": lambda x, y: x.detach().histc(4, -1, 1),
+    "mode": lambda x, y: classes(x, 9).mode(3).values,
+    "nonzero_static": lambda x, y: (x > 0).nonzero_static(size=9),
+    "ctc_loss": ctc,
     "pad:reflect": lambda x, y: F.pad(x, (1, 2, 2, 2), "reflect"),
     "pad:replicate": lambda x, y: F.pad(x, (1, 2, 2, 2), "replicate"),
     "pad:3d": lambda x, y: [F.pad(x[:, None], (1,) * 6, mode) for mode in ("reflect", "replicate")],
@@ -149,6 +199,11 @@ PROGRAMS = {
     "matmul": lambda x, y: rows(x).half() @ like(x, 16, 3).half(),
     "addmm": lambda x, y: like(x, 3).addmm(rows(x), like(x, 16, 3), beta=0.5),
     "baddbmm": lambda x, y: y[:, 0].baddbmm(x[:, 0], like(x, 8, 12, 12), beta=0.5),
+    "addmv": lambda x, y: like(x, 8).addmv(rows(x), like(x, 16)),
+    "addr": lambda x, y: rows(x).addr(like(x, 8), like(x, 16)),
+    "vdot": lambda x, y: x[:, 0, 0, 0].vdot(y[:, 0, 0, 0]) + x[0, 0, :, 0].vdot(y[0, 0, :, 0]),
+    "cross": lambda x, y: x[..., :3].cross(y[..., :3], 3),
+    "slogdet": lambda x, y: torch.linalg.slogdet(x.detach().movedim(2, 1)[..., :4] + 9 * eye(x)),
     "svd": lambda x, y: torch.linalg.svdvals(x.detach()[:, 0, :, :2]),
     "cdist": lambda x, y: torch.cdist(rows(x), like(x, 3, 16), 3),
     "pdist": lambda x, y: F.pdist(rows(x)),
@@ -225,7 +280,7 @@ def problems_of(program, inputs, axis, dump, expected):
     if ours > expected:
         try:
             _, stock = run_sharded(program, inputs, axis, dump)
-        except RuntimeError:
+        except (RuntimeError, ValueError):
             stock = 0  # with nothing to compare with, no gather is excused
         if ours > stock:
             yield f"all-gathers {ours} elements, and stock {stock}"
@@ -247,18 +302,19 @@ def main(names, dump):
     # No two values are equal and none is 0, so every index and gradient is defined.
     count = math.prod(SHAPE)
     inputs = [(torch.randperm(count).view(SHAPE) + 0.5 - count / 2) / 2048 for _ in range(2)]
-    failed = False
+    failed, used = False, record_fixes_used()
     for name, program in PROGRAMS.items():
         if names and name not in names and name.partition(":")[0] not in names:
             continue
         for label, axis in SHARDED_AXES.items():
             case = f"{name} by {label}"
             print(f"{case}:", end=" ", flush=True)  # names the op that aborts
-            problems = list(
-                problems_of(program, inputs, axis, dump, GATHERS_ITS_RESULT.get(case, 0))
-            )
+            problems = list(problems_of(program, inputs, axis, dump, EXPECTED_GATHERS.get(case, 0)))
             print("; ".join(problems) or "ok", flush=True)
             failed |= bool(problems)
+    lowered = {n for n, fix in all_fixes().items() for b in fix.bindings if b.kind == "lower"}
+    if not names and lowered - used:
+        return f"no program reaches {sorted(lowered - used)}"
     return failed
 
 

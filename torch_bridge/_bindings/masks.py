@@ -83,7 +83,7 @@ def _through_mask(
 
 masked_scatter = Fix(
     "masked_scatter",
-    "fails on some masks that broadcast, and so does `jacrev` of `masked_select` or `combinations`",
+    "fails under SPMD and on some masks that broadcast, as in `jacrev` of `masked_select`",
     on_host=True,
     float64_on_tpu=False,
     dtypes=WIDE_FLOATS,
@@ -94,14 +94,18 @@ masked_scatter = Fix(
 )
 
 
-@masked_scatter.intercept(aten.masked_scatter.default)
-def _masked_scatter(
-    stock: Kernel, self: torch.Tensor, mask: torch.Tensor, source: torch.Tensor
-) -> torch.Tensor:
-    if self.shape != mask.shape:
-        shape = torch.broadcast_shapes(self.shape, mask.shape)
-        self, mask = torch.expand_copy(self, shape), torch.expand_copy(mask, shape)
-    return stock(self, mask, source)
+def _has_bool_mask(mask: torch.Tensor) -> bool:
+    return mask.dtype == torch.bool
+
+
+@masked_scatter.lower(aten.masked_scatter.default, when=_has_bool_mask)
+def _masked_scatter(self: Array, mask: Array, source: Array) -> Array:
+    """torch_xla's has a dynamic shape on the way, which cannot be sharded."""
+    self, mask = jnp.broadcast_arrays(self, mask)
+    if not source.size:
+        return self
+    ranks = jnp.cumsum(mask, dtype=jnp.int32).reshape(mask.shape) - 1
+    return jnp.where(mask, jnp.take(source, ranks, mode="clip").astype(self.dtype), self)
 
 
 @masked_scatter.lower(aten.masked_scatter_backward.default)
