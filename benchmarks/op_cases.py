@@ -55,6 +55,22 @@ def resizing(mode: str) -> Case:
     )
 
 
+def ctc(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    """Sequences of 256 steps and 512 classes, with 40 labels each."""
+    scores = x.reshape(256, -1, 512)
+    count = scores.shape[1]
+    return F.ctc_loss(scores, slots(y)[:count, :40] % 511 + 1, [256] * count, [40] * count)
+
+
+def warped(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    return F.grid_sample(images(x), images(y)[:, :2].movedim(1, 3) / 2, align_corners=False)
+
+
+def dominant(x: torch.Tensor) -> torch.Tensor:
+    """A corner of `x`, with a diagonal that is large enough for a Cholesky factor."""
+    return x[:512, :512] + 512 * torch.eye(512, device=x.device)
+
+
 NEG = unary("neg", jnp.negative)
 ELEMENTWISE = [
     unary("nan_to_num", jnp.nan_to_num),
@@ -82,6 +98,8 @@ ELEMENTWISE = [
     unary("floor_divide", jnp.floor_divide, 7, dtype=torch.int32),
     unary("pow", None, 3, dtype=torch.int32),
     unary("bitwise_right_shift", jnp.right_shift, 3, dtype=torch.int32),
+    *(unary(name, None) for name in ["lgamma", "digamma", "exp2", "sinc", "i0"]),
+    Case("polar", torch.polar, None),
     Case("lerp", lambda x, y: x.lerp(y, 0.25), None),
     *map(binary, ["maximum", "fmax", "copysign", "nextafter", "heaviside", "hypot", "logaddexp"]),
 ]
@@ -94,6 +112,9 @@ SCANS_AND_SORTS = [
     unary("topk", lax.top_k, 8),
     unary("kthvalue", None, 8),
     unary("median", jnp.median, 1),
+    unary("histc", None),
+    Case("mode", lambda x, y: x.mode(1), None, torch.int32),
+    Case("nonzero_static", lambda x, y: (x > 0).nonzero_static(size=x.numel() // 2), None),
     Case("isin", torch.isin, lambda x, y: jnp.isin(x, y, method="binary_search")),
     Case(
         "searchsorted",
@@ -120,18 +141,37 @@ OTHERS = [
     Case("batch_norm", lambda x, y: F.batch_norm(images(x), None, None, training=True), None),
     Case("nll_loss", lambda x, y: F.nll_loss(x, slots(y[:, 0])), None),
     Case("smooth_l1_loss", F.smooth_l1_loss, None),
+    Case("huber_loss", F.huber_loss, None),
+    Case("ctc_loss", ctc, None),
+    Case("weight_norm", lambda x, y: torch._weight_norm(x, y[:, :1]), None),
+    unary("renorm", None, 2, 0, 1.0),
+    Case("masked assignment", lambda x, y: x.index_put([y > 0], x[0, 0]), None),
+    Case("fft", lambda x, y: torch.fft.rfft(x), lambda x, y: jnp.fft.rfft(x)),
+    Case("cholesky", lambda x, y: torch.linalg.cholesky(dominant(x)), None),
+    Case(
+        "solve_triangular",
+        lambda x, y: torch.linalg.solve_triangular(dominant(x), y[:512], upper=True),
+        None,
+    ),
     Case(
         "max_pool",
         lambda x, y: F.max_pool2d(images(x), 2),
         lambda x, y: pooled(x, -jnp.inf, lax.max),
     ),
     Case("avg_pool", lambda x, y: F.avg_pool2d(images(x), 2), lambda x, y: pooled(x, 0.0, lax.add)),
-    *map(resizing, ["nearest", "bilinear"]),
+    *map(resizing, ["nearest", "bilinear", "bicubic"]),
+    Case("adaptive_avg_pool", lambda x, y: F.adaptive_avg_pool2d(images(x), 7), None),
+    Case("grid_sample", warped, None),
+    Case("unfold", lambda x, y: F.unfold(images(x), 3, stride=2), None),
     Case("scatter_reduce amax", lambda x, y: x.scatter_reduce(0, slots(y), y, "amax"), None),
     Case("scatter_reduce mean", lambda x, y: x.scatter_reduce(0, slots(y), y, "mean"), None),
     Case("index_reduce", lambda x, y: x.index_reduce(0, slots(y[:, 0]), y, "amax"), None),
     backward("elu", F.elu),
+    backward("gelu", F.gelu),
+    backward("glu", F.glu),
     backward("layer_norm", lambda x: F.layer_norm(x, x.shape[1:])),
     backward("batch_norm", lambda x: F.batch_norm(images(x), None, None, training=True)),
+    backward("adaptive_avg_pool", lambda x: F.adaptive_avg_pool2d(images(x), 7)),
+    backward("antialias", lambda x: F.interpolate(images(x), 32, mode="bilinear", antialias=True)),
     backward("max_pool", lambda x: F.max_pool2d(images(x), 3, 2, 1)),
 ]

@@ -6,6 +6,7 @@ For steady figures, first set the MALLOC_ variables that docs/performance.md giv
 """
 
 import argparse
+import collections
 import contextlib
 import functools
 import re
@@ -79,7 +80,7 @@ def label(case: Case) -> str:
 
 def ops_table(cases: list[Case]) -> None:
     print_header("Op", "Ours, ms", "Stock, ms", "JAX, ms", "Ours / stock", "Ours / `neg`")
-    neg, ratios = Side(through_torch(NEG)), []
+    neg, ratios = Side(through_torch(NEG)), collections.defaultdict(list)
     for case in cases:
         call = through_torch(case)
         on_host = stock_uses_host(call)
@@ -87,7 +88,7 @@ def ops_table(cases: list[Case]) -> None:
         sides += [Side(through_jax(case))] if case.in_jax else []
         rounds, repeats = (3, 3) if case in SCANS_AND_SORTS else (7, 7)
         limit, ours, stock, *in_jax = median_seconds(*sides, rounds=rounds, repeats=repeats)
-        ratios += [] if on_host else [ours / stock]
+        ratios[on_host].append(ours / stock)
         print_row(
             [
                 label(case),
@@ -98,9 +99,9 @@ def ops_table(cases: list[Case]) -> None:
                 f"{ours / limit:.2f}" if case in ELEMENTWISE else "",
             ]
         )
-    if ratios:
-        mean = statistics.geometric_mean(ratios)
-        print(f"\nOver the {len(ratios)} that stock runs on the device: {mean:.2f} of its time.")
+    for on_host, group in ratios.items():
+        place, mean = "host" if on_host else "device", statistics.geometric_mean(group)
+        print(f"\nOver the {len(group)} that stock runs on the {place}: {mean:.2f} of its time.")
 
 
 def tracing_table(cases: list[Case]) -> None:

@@ -78,7 +78,7 @@ def resize_cubic(
 
 
 def resize(x: Array, size: Sequence[int], mode: Mode, align_corners: bool, scales: Scales) -> Array:
-    lines = _lines(x.shape, size, align_corners, scales)
+    lines = _lines(x.shape, size, mode, align_corners, scales)
     if mode in ("nearest", "nearest-exact"):
         for line in lines:
             x = _pick(x, line, mode)
@@ -102,7 +102,7 @@ def resize_backward(
 ) -> Array:
     """The gradient of resizing an array of `shape`. `scales` has an entry for each resized axis."""
     (grad,), dtype = widen(grad)
-    for line in reversed(_lines(shape, grad.shape[-len(scales) :], align_corners, scales)):
+    for line in reversed(_lines(shape, grad.shape[-len(scales) :], mode, align_corners, scales)):
         if times := _repeats(line, mode):
             parts = list(grad.shape)
             parts[line.axis : (line.axis + 1) or None] = line.old, times
@@ -144,15 +144,16 @@ class _Line(NamedTuple):
 
 
 def _lines(
-    shape: Sequence[int], size: Sequence[int], align_corners: bool, scales: Scales
+    shape: Sequence[int], size: Sequence[int], mode: Mode, align_corners: bool, scales: Scales
 ) -> list[_Line]:
-    """From the last axis back, as on the CPU."""
+    """From the last axis back, as on the CPU. Modes that shrink are faster by rows first."""
     if not 0 < len(size) <= len(shape) or min(*size, *shape[-len(size) :]) < 1:
         raise ValueError(f"cannot resize shape {tuple(shape)} to end in {tuple(size)}")
-    return [
+    lines = [
         _Line(axis, shape[axis], size[axis], align_corners, scales[axis] if scales else None)
         for axis in range(-1, -len(size) - 1, -1)
     ]
+    return lines[::-1] if mode in ("area", "linear-aa", "cubic-aa") else lines
 
 
 def _real(dtype: DTypeLike) -> Any:

@@ -44,11 +44,13 @@ def _is_exact(self: torch.Tensor) -> bool:
 @mode.lower(aten.mode.default, when=_is_exact)
 def _mode(self: Array, dim: int, keepdim: bool) -> tuple[Array, Array]:
     """The smallest of the most frequent values, and where it comes last."""
-    values, indices = xla_ops.sort(jnp.moveaxis(jnp.atleast_1d(self), dim, -1))
+    lines = jnp.moveaxis(jnp.atleast_1d(self), dim, -1)
+    values = lax.sort(lines, is_stable=False)  # several times faster than with indices
     places = lax.broadcasted_iota(np.int32, values.shape, values.ndim - 1)
     starts = jnp.where(values != jnp.roll(values, 1, -1), places, 0)
     last = xla_ops.argmax(places - lax.cummax(starts, values.ndim - 1), -1, keepdims=True)
-    found = [jnp.where(places == last, x, 0).sum(-1).astype(x.dtype) for x in (values, indices)]
+    commonest = jnp.where(places == last, values, 0).sum(-1).astype(self.dtype)
+    found = commonest, jnp.where(lines == commonest[..., None], places, 0).max(-1).astype(np.int64)
     value, index = (jnp.expand_dims(x, dim) if keepdim and self.ndim else x for x in found)
     return value, index
 
