@@ -168,17 +168,18 @@ def test_state_of_another_shape_is_refused(device):
 
 
 @pytest.mark.parametrize(
-    ("norm_type", "foreach", "first"), [(2, True, 1.0), (math.inf, None, 9.0), (1, None, math.nan)]
+    ("norm_type", "foreach", "first"),
+    [(2, True, 1.0), (math.inf, True, 9.0), (2, True, math.nan), (1, None, math.nan)],
 )
 def test_clipping(norm_type, foreach, first, device):
     metrics.clear_all()
     results = []
-    for place, module in ((device, torch.nn.utils), ("cpu", torch.nn.utils.clip_grad)):
+    for place in (device, "cpu"):
         params = parameters(place)
         give_gradients(params, 1)
         params[1].grad = torch.tensor(first).to(place)
-        norm = module.clip_grad_norm_(iter(params), 2.0, norm_type, foreach=foreach)
-        module.clip_grad_value_(params, 0.3, foreach=foreach)
+        norm = torch.nn.utils.clip_grad_norm_(iter(params), 2.0, norm_type, foreach=foreach)
+        torch.nn.utils.clip_grad_value_(params, 0.3, foreach=foreach)
         torch_xla.sync()
         results.append([norm, *(param.grad for param in params)])
     assert ops_run_on_host() == []

@@ -19,7 +19,7 @@ def _example(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
 
 clip_grad = Fix(
     "clip_grad",
-    "refuses `foreach=True`; `clip_grad_norm_` does not spread a NaN norm to the gradients",
+    "refuses `foreach=True`",
     dtypes=(torch.float32,),
     example=_example,
 )
@@ -40,7 +40,6 @@ def _clip_grad_norm(
     error_if_nonfinite: bool = False,
     foreach: bool | None = None,
 ) -> torch.Tensor:
-    parameters = [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)
-    needs_torch = foreach or any(is_on_xla(parameter.grad) for parameter in parameters)
-    clip = torch.nn.utils.clip_grad.clip_grad_norm_ if needs_torch else stock
+    """Other calls stay with torch_xla's function, which serves the CPU too, so the two agree."""
+    clip = torch.nn.utils.clip_grad.clip_grad_norm_ if foreach else stock
     return clip(parameters, max_norm, norm_type, error_if_nonfinite, foreach)
