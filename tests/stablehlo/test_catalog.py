@@ -25,7 +25,8 @@ def test_an_example_lowers_for_tpu_and_says_whether_it_is_elementwise(key):
     assert [(x.shape, x.dtype) for x in example.arrays()] == [
         (x.shape, x.dtype) for x in module.inputs
     ]
-    mixes = any(op in module.text for op in ("reduce", "sort", "gather", "scatter", "slice"))
+    mixing = "reduce", "sort", "gather", "scatter", "slice", "dot_general"
+    mixes = any(op in module.text for op in mixing)
     assert is_elementwise(module) == (not mixes)
 
 
