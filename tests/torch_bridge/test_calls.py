@@ -76,6 +76,8 @@ def second_derivative(x):
         lambda x: F.mse_loss(x[3].half(), x[2].bfloat16()),
         lambda x: torch.func.jacrev(torch.cdist)(x[2:], x[2:].flip(1), 3),
         lambda x: [torch.special.zeta(y, 0.1) for y in (x[3].abs() + 2, x[3].long().abs() + 2)],
+        lambda x: torch.special.zeta(300, x[3].abs().byte() + 1),
+        lambda x: torch.func.jacrev(torch.cdist)(x[2:], x.new_zeros(0, 3, 6), 3),
         lambda x: torch.nn.utils.get_total_norm([x[2].half(), x[3].half()]),
         lambda x: x.view(2, 3, 4).diagonal(-1, -3, 1),
         lambda x: torch.linalg.svdvals(x[3].view(3, 2, 1)),

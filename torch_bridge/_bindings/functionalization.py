@@ -35,4 +35,4 @@ def _polygamma_(stock: Kernel, self: torch.Tensor, n: int) -> torch.Tensor:
 @functionalization.compose(aten.special_zeta.self_scalar)
 def _zeta_of_number(self: Number, other: torch.Tensor) -> torch.Tensor:
     """torch would put the result where the first operand is, which for a number is the host."""
-    return torch.special.zeta(other.new_full((), self, dtype=torch.result_type(self, other)), other)
+    return torch.special.zeta(other.new_full((), self, dtype=torch.result_type(1.0, other)), other)

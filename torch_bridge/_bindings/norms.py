@@ -57,6 +57,8 @@ def _cdist_forward(x1: Array, x2: Array, p: float, _compute_mode: int | None) ->
 
 @cdist.lower(aten._cdist_backward.default, static=["p"])
 def _cdist_backward(grad: Array, x1: Array, x2: Array, p: float, cdist: Array) -> Array:
+    if not grad.size:
+        return cdist_backward(jnp.zeros_like(cdist), x1, x2, p, cdist)
     # Under `jacrev` torch passes a batch of gradients but expects one result: the first's.
     grad = grad[(0,) * (grad.ndim - cdist.ndim)]
     return cdist_backward(grad, x1, x2, p, cdist)
