@@ -77,7 +77,7 @@ def tracing() -> None:
 def compiling() -> None:
     print_header("A step at a new length", "Stock, s", "Ours, s", "Ratio")
     sides = Training(llama, STOCK), Training(llama, FIXED)
-    rounds = [[sum(side.step(size)) for side in sides] for size in (32, 32, 33, 34, 35)][2:]
+    rounds = [[sum(side.step(size)) for side in sides] for size in (32, *range(32, 40))][2:]
     stock, ours = (statistics.median(times) for times in zip(*rounds, strict=True))
     print_row(["llama", f"{stock:.1f}", f"{ours:.1f}", f"{ours / stock:.2f}"])
 

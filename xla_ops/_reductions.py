@@ -8,6 +8,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
 from xla_ops._axes import Axes, reduced_axes, reduced_shape
+from xla_ops._derivatives import with_derivative_of
 from xla_ops._predicates import isfinite, isnan
 from xla_ops._promotion import is_complex, widen, widen_for_total, widest_int
 
@@ -235,7 +236,8 @@ def log_softmax(x: ArrayLike, axis: int = -1) -> Array:
 
 def root(x: Array) -> Array:
     """The square root, with a derivative of 0 at 0, as torch gives norms and deviations."""
-    return jnp.where(x == 0, 0, jnp.sqrt(jnp.where(x == 0, 1, x)))
+    flat_at_zero = jnp.where(x == 0, 0, jnp.sqrt(jnp.where(x == 0, 1, x)))
+    return with_derivative_of(flat_at_zero, jnp.sqrt(x))  # a plain root fuses with its sum
 
 
 def _count(x: Array, axes: tuple[int, ...]) -> float:
