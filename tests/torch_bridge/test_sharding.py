@@ -174,7 +174,7 @@ PROGRAMS = {
     "grid_sample": lambda x, y: F.grid_sample(x, y[:, 0, :, :4].unflatten(2, (2, 2)), "nearest"),
     "unfold": lambda x, y: [x.unfold(2, 3, 2), F.fold(F.unfold(x, 3), SHAPE[2:], 3)],
     "mask_assignment": lambda x, y: x.index_put([y > 0], like(x)),
-    "fft": lambda x, y: torch.fft.rfft2(x).abs(),
+    "fft": lambda x, y: torch.view_as_real(torch.fft.rfft2(x)),
     "others": lambda x, y: [F.glu(x), x.renorm(2, 0, 1), F.huber_loss(x, y), x.sinc()],
     "prelu": lambda x, y: [F.prelu(x, like(x, 4)), torch.special.xlog1py(x, y.abs())],
     "channel_shuffle": lambda x, y: F.channel_shuffle(x, 2),

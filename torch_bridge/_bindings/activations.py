@@ -195,7 +195,7 @@ gelu = Fix(
     "gelu",
     "does not fall to 0 far below 0; the tanh form's float16 gradient is NaN from 256 up",
     dtypes=FLOATS,
-    example=lambda x: (F.gelu(x[1:] * 100), with_gradient(torch.nn.GELU("tanh"))(x[2:])),
+    example=lambda x: (F.gelu(x[1:] * 100), with_gradient(torch.nn.GELU("tanh"))(x[2, :3])),
 )
 
 

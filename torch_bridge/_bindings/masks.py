@@ -85,7 +85,6 @@ masked_scatter = Fix(
     "masked_scatter",
     "fails under SPMD and on some masks that broadcast, as in `jacrev` of `masked_select`",
     on_host=True,
-    float64_on_tpu=False,
     dtypes=WIDE_FLOATS,
     example=lambda x: (
         with_gradient(lambda x: x.masked_scatter(x > 0, x.flip(0)))(x),
