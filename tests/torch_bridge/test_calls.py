@@ -82,6 +82,7 @@ def second_derivative(x):
         lambda x: x.view(2, 3, 4).diagonal(-1, -3, 1),
         lambda x: torch.linalg.svdvals(x[3].view(3, 2, 1)),
         with_gradient(lambda x: x[2:].amin()),
+        with_gradient(lambda x: torch.fft.irfft(torch.fft.rfft(x[3]))[1:4]),
         lambda x: with_gradient(torch.nn.GELU("tanh"))(x.half()),
         # By rows, as the CPU's vector loops disagree with its scalar ones at NaN and -0.0.
         lambda x: [with_gradient(fn)(row) for fn in (F.hardswish, torch.logit) for row in x],

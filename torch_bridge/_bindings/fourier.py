@@ -1,12 +1,15 @@
 """Fourier transforms. All of `torch.fft`, and `stft`, come down to these three."""
 
+from typing import Any
+
 import torch
 from jax import Array
 from jax.numpy import fft as transforms
 
 from torch_bridge._bindings.arguments import Sizes, aten
+from torch_bridge._bindings.gradients import correct_gradients
 from torch_bridge._dispatch.dtypes import WIDE_FLOATS
-from torch_bridge._dispatch.fix import host_op
+from torch_bridge._dispatch.fix import Kernel, host_op
 
 # JAX's name for each of aten's scalings (none, by the root of the size, by the size).
 _FORWARD, _INVERSE = ("backward", "ortho", "forward"), ("forward", "ortho", "backward")
@@ -43,3 +46,9 @@ def _fft_r2c(self: Array, dim: Sizes, normalization: int, onesided: bool) -> Arr
 def _fft_c2r(self: Array, dim: Sizes, normalization: int, last_dim_size: int) -> Array:
     spectrum = _fft_c2c(self, dim[:-1], normalization, forward=False)
     return transforms.irfft(spectrum, last_dim_size, dim[-1], _INVERSE[normalization])
+
+
+@fft.around_autograd(aten._fft_c2r.default)
+def _with_settled_gradient(stock: Kernel, *values: Any) -> torch.Tensor:
+    """Its gradient has a pending write, and `rfft`'s backward would then read freed sizes."""
+    return correct_gradients(stock(*values), torch.clone)
