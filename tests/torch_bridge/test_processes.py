@@ -10,7 +10,7 @@ PRELUDE = """
 """
 
 
-def test_start_up_is_quiet_and_starts_no_backend(run_python):
+def test_start_up_and_exit_are_quiet_and_start_no_backend(run_python):
     done = run_python(
         PRELUDE
         + """
@@ -27,6 +27,11 @@ def test_start_up_is_quiet_and_starts_no_backend(run_python):
 
     torch_bridge.disable()  # the plugin's own max now keeps NaN too
     assert torch.maximum(x, x.flip(0)).isnan().tolist() == [True, False, True]
+
+    # Python empties the modules that are still held at exit, and only then ends our patches.
+    import ctypes
+    torch_bridge.enable()
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(list(sys.modules.values())))
     """,
         JAX_PLATFORMS="",
     )

@@ -76,7 +76,7 @@ class _WaitingSeed:
                 )
             self.seed = seed
 
-    def drop(self) -> None:
+    def close(self) -> None:
         with self._lock:
             self.seed = None
             self._kernels.close()
@@ -84,7 +84,7 @@ class _WaitingSeed:
     def deliver(self) -> None:
         with self._lock:
             if (seed := self.seed) is not None:
-                self.drop()
+                self.close()
                 _seed_devices(seed)
 
 
@@ -128,10 +128,9 @@ def _use_seed(stock: Kernel, *args: Any, **kwargs: Any) -> Any:
 
 @manual_seed.patch("torch.manual_seed")
 def _forget_waiting_seed() -> Iterator[None]:
-    try:
+    # Python may end this generator at exit, when the module's globals are gone.
+    with contextlib.closing(_waiting):
         yield
-    finally:
-        _waiting.drop()
 
 
 @manual_seed.replace("torch.random.fork_rng")
@@ -159,7 +158,7 @@ def _fork_devices() -> Iterator[None]:
             if state.device_seed(device) != seed:
                 state.seed_device(seed, device)
         if not seeds:
-            _waiting.drop()
+            _waiting.close()
             if waiting is not None or state.devices_are_chosen():
                 _seed_now_or_later(_FIRST_SEED if waiting is None else waiting)
 
