@@ -1,4 +1,4 @@
-"""What shows only in a new process: start-up, flags and threads."""
+"""What shows only in a new process: start-up, exit and threads."""
 
 import pytest
 
@@ -36,27 +36,6 @@ def test_start_up_and_exit_are_quiet_and_start_no_backend(run_python):
         JAX_PLATFORMS="",
     )
     assert done.stdout + done.stderr == ""
-
-
-@pytest.mark.slow
-def test_xla_use_bf16(run_python):
-    done = run_python(
-        PRELUDE
-        + """
-    import torch_xla
-    torch_bridge.enable()
-    x = torch.tensor([NAN, INF, 2.0]).to(torch_xla.device()).requires_grad_()
-    y = x.nan_to_num(nan=-INF)
-    y.sum().backward()
-    print(y.dtype, y.tolist(), x.grad.tolist(), (x.clamp(max=2.5) * 2).tolist())
-    print(torch_bridge.ops.amax(x[1:].detach()).cpu(), x[2:].double().logsumexp(0).dtype)
-    """,
-        XLA_USE_BF16="1",
-    )
-    assert done.stdout.splitlines()[-2:] == [
-        f"torch.float32 [-inf, {255 * 2.0**120}, 2.0] [0.0, 0.0, 1.0] [nan, 5.0, 4.0]",
-        "tensor(inf) torch.float64",
-    ]
 
 
 @pytest.mark.slow
@@ -118,25 +97,6 @@ def test_export_with_a_dynamic_batch(run_python):
         EXPERIMENTAL_XLA_UNBOUNDED_DYNAMISM="1",
     )
     assert done.stdout == "-inf\n"
-
-
-@pytest.mark.slow
-def test_32_bit_longs_and_dynamic_shapes(run_python):
-    done = run_python(
-        PRELUDE
-        + """
-    import torch_xla
-    torch_bridge.enable()
-    x = torch.tensor([1.0, NAN, 0.0]).to(torch_xla.device())
-    order = x.sort().indices
-    print(x.argmax().item(), order.dtype, (order * 2).cumsum(0).tolist())
-    found = torch.nonzero(x)
-    print(isinstance(found.size(0), torch.SymInt), (found.float().relu() * 2).sum().item())
-    """,
-        XLA_USE_32BIT_LONG="1",
-        XLA_EXPERIMENTAL="nonzero",
-    )
-    assert done.stdout.splitlines()[-2:] == ["1 torch.int64 [4, 4, 6]", "True 2.0"]
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ import pickle
 import pytest
 import torch
 import torch.nn.functional as F
+import torch_xla
 
 pytestmark = pytest.mark.usefixtures("fixes")
 OriginalGenerator = torch.Generator
@@ -102,6 +103,22 @@ def test_compiled_dropout_draws_anew_at_each_call(device):
     first, second = (dropout(torch.ones(256, device=device)).cpu() for _ in range(2))
     assert set(first.tolist()) == {0, 1.25}
     assert not torch.equal(first, second)
+
+
+def test_exponential_draws_of_two_sizes_are_two_programs(device):
+    torch_xla.sync()  # of what other tests left
+    for size in (4096, 6):
+        draws = torch.empty(size, device=device).exponential_()
+        torch_xla.sync()
+        assert (draws + 1).cpu().shape == (size,)
+
+
+def test_exponential_draws_reach_both_tails(device):
+    """The smallest decide `multinomial` over a large vocabulary."""
+    torch.manual_seed(0)
+    draws = torch.empty(2**21, device=device).exponential_().cpu()
+    assert 0 < draws.min() < 5e-6
+    assert 12 < draws.max() < 20
 
 
 @pytest.mark.parametrize("dtype", [torch.bool, torch.int64])

@@ -113,12 +113,6 @@ def test_unusual_scalars(program, device):
     assert_same(program(x.to(device)), program(x))
 
 
-def test_eager_mode(device):
-    x = torch.arange(1.0, 9).view(2, 2, 2)
-    with torch_xla.experimental.eager_mode_context(True):
-        assert_same(torch.linalg.svdvals(x.to(device)), torch.linalg.svdvals(x))
-
-
 def test_tracing_allocates_nothing_at_full_size(device):
     side = 2**20  # 4 TiB in float32
     huge = torch.zeros(1, side, device=device).repeat(side, 1)

@@ -11,6 +11,7 @@ from torch_bridge._dispatch.dtypes import INTEGERS, WIDE_FLOATS
 from torch_bridge._dispatch.examples import longs
 from torch_bridge._dispatch.fix import Kernel, host_op
 from torch_bridge._graph.plans import spliced
+from xla_ops.internal import widen
 
 histc = host_op("histc", dtypes=WIDE_FLOATS, example=lambda x: (x.histc(4, -3, 6), x[3].histc(3)))
 
@@ -22,6 +23,7 @@ def _is_wide(self: torch.Tensor) -> bool:
 
 @histc.lower(aten.histc.default, when=_is_wide, static=["min", "max"])
 def _histc(self: Array, bins: int, min: float, max: float) -> Array:
+    (self,), dtype = widen(self)  # for XLA_USE_BF16
     low, high = jnp.asarray(min, self.dtype), jnp.asarray(max, self.dtype)
     if min == max:
         low, high = self.min(), self.max()
@@ -30,7 +32,7 @@ def _histc(self: Array, bins: int, min: float, max: float) -> Array:
     places = (self - low) * bins / lax.optimization_barrier(high - low)
     places = jnp.where((self >= low) & (self <= high), jnp.minimum(places, bins - 1), bins)
     counts = jnp.zeros(bins, np.int32).at[places.astype(np.int32)].add(1, mode="drop")
-    return counts.astype(self.dtype)
+    return counts.astype(dtype)
 
 
 mode = host_op("mode", dtypes=(*INTEGERS, torch.bool), example=lambda x: x.mode().values)

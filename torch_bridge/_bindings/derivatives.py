@@ -11,6 +11,7 @@ from torch_bridge._bindings.arguments import aten, is_complex
 from torch_bridge._dispatch.dtypes import WIDE_FLOATS
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._dispatch.promotion import promoted
+from torch_bridge._graph import runtime
 from torch_bridge._graph.plans import spliced
 
 lost_gradients = Fix(
@@ -23,7 +24,6 @@ lost_gradients = Fix(
 # torch has no derivative for these but that of their parts, which a kernel for XLA turns off.
 lost_gradients.use_torch_autograd(
     aten.cross.default,
-    aten.diag.default,
     aten.inverse.default,
     aten.kl_div.default,
     aten.logdet.default,
@@ -31,6 +31,15 @@ lost_gradients.use_torch_autograd(
     aten.selu_.default,
     aten.svd.default,
 )
+
+
+@lost_gradients.intercept(aten.diag.default, key="AutogradXLA")
+def _diag(stock: Kernel, self: torch.Tensor, diagonal: int) -> torch.Tensor:
+    """Its parts include `diag_embed`, which torch_xla has only under functionalization."""
+    if runtime.flag_is_set("XLA_DISABLE_FUNCTIONALIZATION"):
+        return stock(self, diagonal)
+    return aten.diag.default.decompose(self, diagonal)
+
 
 batched_gradients = Fix(
     "batched_gradients",

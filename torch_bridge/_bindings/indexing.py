@@ -12,7 +12,6 @@ from torch_bridge._bindings.arguments import Sizes, aten
 from torch_bridge._bindings.gradients import correct_gradients
 from torch_bridge._dispatch.examples import longs, with_gradient
 from torch_bridge._dispatch.fix import Fix, Kernel
-from torch_bridge._graph.splice import stored_as
 from torch_bridge._graph.torch_internals import base_of, is_tracing_without_data, same_view
 
 Bound = int | None
@@ -69,13 +68,8 @@ def _in_one_dtype(
     stock: Kernel, self: torch.Tensor, indices: list[torch.Tensor | None], *rest: Any
 ) -> torch.Tensor:
     if len(indices) > 1 and len({i.dtype for i in indices if i is not None}) > 1:
-        indices = [_as_int64(i) if i is not None and i.dtype == torch.int32 else i for i in indices]
+        indices = [i.long() if i is not None and i.dtype == torch.int32 else i for i in indices]
     return stock(self, indices, *rest)
-
-
-def _as_int64(index: torch.Tensor) -> torch.Tensor:
-    # Under XLA_USE_32BIT_LONG the two are one type on the device, and the cast would fail.
-    return index if stored_as(torch.int64).itemsize == 4 else index.long()
 
 
 index_fill = Fix(

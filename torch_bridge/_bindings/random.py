@@ -110,7 +110,8 @@ def _last_value(low: float, high: float, dtype: torch.dtype) -> float:
 
 exponential = Fix(
     "exponential",
-    "gives infinities in 16-bit types",
+    "gives infinities in 16-bit types; never draws below 1e-5; can reuse the shape of an "
+    "earlier draw",
     dtypes=HALVES,
     example=lambda x: _many(x).exponential_().isfinite().all(),
 )
@@ -118,9 +119,12 @@ exponential = Fix(
 
 @exponential.intercept(aten.exponential.default)
 def _exponential(stock: Kernel, self: torch.Tensor, lambd: float, generator: Any) -> torch.Tensor:
-    if generator is not None or self.dtype not in HALVES:
+    """torch_xla leaves the shape out of this draw's hash, but not out of `uniform`'s."""
+    if generator is not None or not (self.is_floating_point() and lambd > 0):
         return stock(self, lambd, generator)
-    return stock(self.float(), lambd, None).to(self.dtype)
+    wide = self.float() if self.dtype in HALVES else self
+    above_zero = torch.finfo(wide.dtype).eps / 4  # callers take the logarithm of a draw
+    return (aten.uniform(wide, above_zero, 1).neg().log1p() / -lambd).to(self.dtype)
 
 
 multinomial = Fix(
@@ -144,7 +148,7 @@ def _multinomial(
     if generator is not None or replacement or not (is_sound and 1 < num_samples <= self.shape[-1]):
         return stock(weights, num_samples, replacement, generator)
     # A race in which each class arrives at its own rate: the first to arrive are the draws.
-    times = aten.exponential(weights).clamp(min=torch.finfo(weights.dtype).tiny)
+    times = aten.exponential(weights)
     return (weights.log() - times.log()).topk(num_samples).indices
 
 

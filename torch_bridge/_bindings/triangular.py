@@ -9,7 +9,7 @@ from torch_bridge._bindings.arguments import aten
 from torch_bridge._dispatch.dtypes import WIDE_FLOATS
 from torch_bridge._dispatch.fix import host_op
 from torch_bridge._graph.plans import spliced
-from torch_bridge._graph.splice import is_on_xla
+from torch_bridge._graph.splice import is_on_xla, stored_as
 from torch_bridge._graph.torch_internals import with_views
 
 
@@ -19,7 +19,12 @@ def _square(x: torch.Tensor) -> torch.Tensor:
 
 def _are_real_matrices(*values: object) -> bool:
     tensors = [value for value in values if isinstance(value, torch.Tensor)]
-    return all(is_on_xla(x) and x.numel() and not x.is_complex() for x in tensors)
+    return all(is_on_xla(x) and x.numel() and _is_full_float(x.dtype) for x in tensors)
+
+
+def _is_full_float(dtype: torch.dtype) -> bool:
+    """Under XLA_USE_BF16 the host is far more exact than these kernels."""
+    return not dtype.is_complex and stored_as(dtype).itemsize == dtype.itemsize
 
 
 cholesky = host_op(

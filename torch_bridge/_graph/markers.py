@@ -1,7 +1,6 @@
 """Telling apart graphs to which torch_xla would give one hash, and so one compiled program."""
 
 import functools
-import hashlib
 from collections.abc import Sequence
 
 import jax
@@ -26,9 +25,7 @@ def wiring_markers(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     pending = runtime.pending(list(filter(is_on_xla, tensors)))
     if not pending:
         return []
-    text = runtime.graph_text(pending) + runtime.matmul_precision()
-    digest = hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
-    return [marker(f"wiring_{digest}", pending[0].device)]
+    return [marker(f"wiring_{runtime.graph_digest(pending)}", pending[0].device)]
 
 
 def compute_as_wired(tensors: Sequence[torch.Tensor]) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import itertools
 import os
 from collections.abc import Callable, Iterator
@@ -38,7 +39,8 @@ def platform() -> str:
 def describe_device() -> dict[str, Any]:
     """The kind of chip, such as "TPU v5 lite", and how many there are."""
     xla = torch_xla()
-    kind = xla.core.xla_model.xla_device_kind()
+    is_virtual = xla.runtime.is_spmd()  # such a device has no kind
+    kind = xla.runtime.device_type() if is_virtual else xla.core.xla_model.xla_device_kind()
     return {"kind": kind.upper() if kind == "cpu" else kind, "count": xla.device_count()}
 
 
@@ -48,6 +50,11 @@ def keep_nan_in_max_and_min() -> None:
     flags = os.environ.get("XLA_FLAGS", "")
     if on_cpu_plugin and _NAN_FLAG not in flags:
         os.environ["XLA_FLAGS"] = f"{flags} {_NAN_FLAG}=false".strip()
+
+
+def flag_is_set(name: str) -> bool:
+    """Whether torch_xla takes the environment variable `name` for true."""
+    return os.environ.get(name, "") not in ("", "0", "false")
 
 
 def matmul_precision() -> str:
@@ -79,8 +86,21 @@ def load(name: str, hlo: bytes) -> Callable[[list[torch.Tensor]], list[torch.Ten
     """A function that adds a call of the serialised module `hlo` to the lazy graph."""
     xlac = torch_xla()._XLAC
     computation = xlac._xla_op_computation_from_module_proto(name, hlo)
-    call, node_name = xlac._xla_user_computation, f"xla_ops::{name}"
-    return lambda tensors: call(node_name, tensors, computation)
+    add_node, node_name = xlac._xla_user_computation, f"xla_ops::{name}"
+    is_eager = xlac._get_use_eager_mode
+
+    def call(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+        if not is_eager():
+            return add_node(node_name, tensors, computation)
+        # Eager mode would compile and run the whole module once for each result, and would
+        # mistake f(p, q, p) for f(p, q, q).
+        with lazily():
+            wiring = graph_digest(add_node(node_name, tensors, computation))
+            results = add_node(f"{node_name}_{wiring}", tensors, computation)
+        compute(results)
+        return results
+
+    return call
 
 
 def element_type_reader() -> Callable[[torch.Tensor], str]:
@@ -144,6 +164,12 @@ def pending(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
 def graph_text(tensors: list[torch.Tensor]) -> str:
     """The lazy graph of `tensors`, a node to a line."""
     return torch_xla()._XLAC._get_xla_tensors_text(tensors)
+
+
+def graph_digest(tensors: list[torch.Tensor]) -> str:
+    """Unlike torch_xla's hash, it covers how the graph is wired, and the precision of products."""
+    text = graph_text(tensors) + matmul_precision()
+    return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
 
 
 def stablehlo_text(tensors: list[torch.Tensor]) -> str:

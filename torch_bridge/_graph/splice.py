@@ -1,5 +1,6 @@
 """Splicing a JAX function into the lazy graph, for operands of given shapes and dtypes."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
@@ -73,7 +74,7 @@ class Splice:
         specs = [jax.ShapeDtypeStruct(o.shape, o.stored, weak_type=o.weak) for o in operands]
         as_declared = tuple(specs) == module.inputs and stored == tuple(r.dtype for r in results)
         if not as_declared:
-            module = stablehlo.lower(_Stored(fn, stored), *specs, platform=runtime.platform())
+            module = _as_device_holds_it(fn, module, specs, stored)
         call = runtime.load(name, module.hlo)
 
         # torch_xla derives a result's dtype from what it holds, and reads unsigned as signed.
@@ -103,6 +104,26 @@ def as_torch_sees_it(fn: Callable[..., Any], operands: Sequence[Operand]) -> sta
     return stablehlo.lower(fn, *specs, platform=runtime.platform())
 
 
+def _as_device_holds_it(
+    fn: Callable[..., Any],
+    declared: stablehlo.Module,
+    specs: Sequence[jax.ShapeDtypeStruct],
+    dtypes: tuple[np.dtype, ...],
+) -> stablehlo.Module:
+    """`fn` computes in the dtypes that the device holds if it can, and so saturates in them.
+
+    An FFT cannot take bfloat16, and a bitcast of it would have another shape.
+    """
+    with contextlib.suppress(TypeError, ValueError):
+        module = stablehlo.lower(_Stored(fn, dtypes), *specs, platform=runtime.platform())
+        if [r.shape for r in module.outputs] == [
+            r.shape for r in jax.tree.leaves(declared.outputs)
+        ]:
+            return module
+    widened = _Stored(fn, dtypes, tuple(spec.dtype for spec in declared.inputs))
+    return stablehlo.lower(widened, *specs, platform=runtime.platform())
+
+
 @functools.cache
 def stored_as(dtype: torch.dtype) -> np.dtype:
     """What the device holds for a new tensor of `dtype`."""
@@ -129,7 +150,12 @@ class _Stored:
 
     fn: Callable[..., Any]
     dtypes: tuple[np.dtype, ...]
+    # What to cast the operands to first, if anything.
+    declared: tuple[np.dtype, ...] = ()
 
     def __call__(self, *arrays: jax.Array) -> list[jax.Array]:
+        if self.declared:
+            pairs = zip(arrays, self.declared, strict=True)
+            arrays = tuple(x if x.weak_type else x.astype(dtype) for x, dtype in pairs)
         results = jax.tree.leaves(self.fn(*arrays))
         return [jax.numpy.asarray(r, d) for r, d in zip(results, self.dtypes, strict=True)]
