@@ -48,6 +48,12 @@ def batch_norm_statistics(x):
     return F.batch_norm(x[2:], mean, variance, training=True), mean, variance
 
 
+def low_pass(x):
+    spectrum = torch.fft.rfft(x[3])
+    spectrum[2:] = 0
+    return torch.fft.irfft(spectrum)
+
+
 def second_derivative(x):
     x = x[3].clone().requires_grad_()
     (first,) = torch.autograd.grad(F.elu(x).logsumexp(0), x, create_graph=True)
@@ -83,6 +89,7 @@ def second_derivative(x):
         lambda x: torch.linalg.svdvals(x[3].view(3, 2, 1)),
         with_gradient(lambda x: x[2:].amin()),
         with_gradient(lambda x: torch.fft.irfft(torch.fft.rfft(x[3]))[1:4]),
+        with_gradient(low_pass),
         lambda x: with_gradient(torch.nn.GELU("tanh"))(x.half()),
         # By rows, as the CPU's vector loops disagree with its scalar ones at NaN and -0.0.
         lambda x: [with_gradient(fn)(row) for fn in (F.hardswish, torch.logit) for row in x],

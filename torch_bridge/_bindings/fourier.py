@@ -7,7 +7,6 @@ from jax import Array
 from jax.numpy import fft as transforms
 
 from torch_bridge._bindings.arguments import Sizes, aten
-from torch_bridge._bindings.gradients import correct_gradients
 from torch_bridge._dispatch.dtypes import WIDE_FLOATS
 from torch_bridge._dispatch.fix import Kernel, host_op
 
@@ -48,7 +47,14 @@ def _fft_c2r(self: Array, dim: Sizes, normalization: int, last_dim_size: int) ->
     return transforms.irfft(spectrum, last_dim_size, dim[-1], _INVERSE[normalization])
 
 
-@fft.around_autograd(aten._fft_c2r.default)
+@fft.around_autograd(aten._fft_r2c.default)
 def _with_settled_gradient(stock: Kernel, *values: Any) -> torch.Tensor:
-    """Its gradient has a pending write, and `rfft`'s backward would then read freed sizes."""
-    return correct_gradients(stock(*values), torch.clone)
+    """torch's backward holds the gradient's sizes while a pending write to it frees them."""
+    spectrum = stock(*values)
+    if spectrum.grad_fn is not None:
+        spectrum.grad_fn.register_prehook(_cloned)
+    return spectrum
+
+
+def _cloned(gradients: tuple[torch.Tensor | None, ...]) -> tuple[torch.Tensor | None, ...]:
+    return tuple(None if gradient is None else gradient.clone() for gradient in gradients)
