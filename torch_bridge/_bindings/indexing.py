@@ -1,18 +1,15 @@
 """Slices, and indexing by tensors."""
 
 import itertools
-import math
 from typing import Any
 
 import jax.numpy as jnp
 import torch
 from jax import Array, lax
 
-from torch_bridge._bindings.arguments import Sizes, aten
-from torch_bridge._bindings.gradients import correct_gradients
+from torch_bridge._bindings.arguments import aten
 from torch_bridge._dispatch.examples import longs, with_gradient
 from torch_bridge._dispatch.fix import Fix, Kernel
-from torch_bridge._graph.torch_internals import base_of, is_tracing_without_data, same_view
 
 Bound = int | None
 
@@ -87,53 +84,3 @@ def _index_fill(self: Array, dim: int, index: Array, value: Array) -> Array:
     chosen = jnp.zeros(x.shape[dim], bool).at[index].set(True)
     chosen = lax.broadcast_in_dim(chosen, x.shape, [dim % x.ndim])
     return jnp.where(chosen, value.astype(x.dtype), x).reshape(self.shape)
-
-
-as_strided = Fix(
-    "as_strided",
-    "starts at the front of a slice's base, not at the slice; writes ignore gaps in the strides",
-    on_host=True,
-    example=lambda x: (
-        with_gradient(lambda x: x[2:].as_strided((2, 2), (1, 1)))(x),
-        x.as_strided_scatter(x[2:, :2], (2, 2), (6, 3)),
-    ),
-)
-
-
-def _has_gaps(size: list[int], stride: list[int]) -> bool:
-    reach = 1 + sum((count - 1) * step for count, step in zip(size, stride, strict=True))
-    return reach > math.prod(size) > 0
-
-
-@as_strided.lower(aten.as_strided_scatter.default, when=_has_gaps)
-def _as_strided_scatter(
-    self: Array, src: Array, size: Sizes, stride: Sizes, storage_offset: int | None
-) -> Array:
-    steps = zip(jnp.indices(size, jnp.int32, sparse=True), stride, strict=True)
-    places = sum((numbers * step for numbers, step in steps), storage_offset or 0)
-    return self.ravel().at[places].set(src.astype(self.dtype)).reshape(self.shape)
-
-
-@as_strided.around_autograd(aten.as_strided.default)
-def _as_strided(
-    stock: Kernel,
-    self: torch.Tensor,
-    size: list[int],
-    stride: list[int],
-    storage_offset: int | None,
-) -> torch.Tensor:
-    """Only the base of a view holds all of its storage, and only autograd knows the base."""
-    base = None if is_tracing_without_data() else base_of(self)
-    if base is None or (base.dtype, base.requires_grad) != (self.dtype, self.requires_grad):
-        return stock(self, size, stride, storage_offset)
-    # An XLA tensor always says that it starts at 0.
-    layout = same_view(self, torch.empty(base.shape, dtype=base.dtype, device="meta"))
-    start = layout.storage_offset()
-    result = stock(base, size, stride, start if storage_offset is None else storage_offset)
-
-    def only_inside_view(gradient: torch.Tensor) -> torch.Tensor:
-        inside = torch.zeros(base.shape, dtype=torch.bool, device="cpu")
-        inside.as_strided(layout.shape, layout.stride(), start).fill_(True)
-        return gradient.where(inside.to(gradient.device), 0)
-
-    return correct_gradients(result, only_inside_view)

@@ -54,9 +54,11 @@ def base_of(view: torch.Tensor) -> torch.Tensor | None:
     return view._base
 
 
-def same_view(view: torch.Tensor, other_base: torch.Tensor) -> torch.Tensor:
-    """The view of `other_base` that `view` is of its own base."""
-    with without_dispatch_modes():
+def same_view(
+    view: torch.Tensor, other_base: torch.Tensor, watcher: TorchDispatchMode
+) -> torch.Tensor:
+    """The view of `other_base` that `view` is of its own base. Only `watcher` sees the ops."""
+    with without_dispatch_modes(), watcher:
         return view._view_func_unsafe(other_base)
 
 
