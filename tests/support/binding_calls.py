@@ -26,6 +26,7 @@ SHAPES = {
     "addbmm": [[2, 2], [2, 2, 2], [2, 2, 2]],
     "as_strided_scatter": [[2, 2], [1, 1]],
     "col2im": [[1, 9]],
+    "conv_tbc": [[2, 2, 2], [2, 2, 2], [2]],
     "grid_sampler_3d": [[2] * 5, [2, 2, 2, 2, 3]],
     "linalg_cross": [[3], [3]],
 }

@@ -1,5 +1,7 @@
 """Every fix's record: its example is right with it, and wrong or on the host without it."""
 
+import signal
+
 import pytest
 
 import torch_bridge
@@ -9,9 +11,11 @@ from torch_bridge._switch import all_fixes
 
 # A fix that another makes up for is judged with that other off.
 STANDS_IN = {"binary_cross_entropy_with_logits": ["mean"]}
+CRASHING = ["grouped_mm"]
+SURVIVING = {name: fix for name, fix in all_fixes().items() if name not in CRASHING}
 
 
-@pytest.mark.parametrize("fix", all_fixes().values(), ids=list(all_fixes()))
+@pytest.mark.parametrize("fix", SURVIVING.values(), ids=list(SURVIVING))
 def test_the_example_needs_the_fix(fix):
     others = STANDS_IN.get(fix.name, [])
     wrong = left_device = False
@@ -26,6 +30,16 @@ def test_the_example_needs_the_fix(fix):
         if (wrong, left_device) == (bool(fix.fault), fix.on_host):
             break
     assert (wrong, left_device) == (bool(fix.fault), fix.on_host)
+
+
+@pytest.mark.parametrize("name", CRASHING)
+def test_the_example_crashes_without_the_fix(name, run_python):
+    assert set(check(name, True, fixed=True)) == {("", False)}
+    program = f"""
+        from torch_bridge._cli.checks import check
+        check({name!r}, False, fixed=False)
+    """
+    run_python(program, status=-signal.SIGSEGV)
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

@@ -7,6 +7,7 @@ import torch_xla
 from torch import nn
 from torch_xla.debug import metrics
 
+import torch_bridge
 from counters import count, ops_run_on_host
 from reference import assert_same
 
@@ -136,3 +137,21 @@ def test_a_training_step_is_one_execution(loss_of, device):
         optimizer.zero_grad()
         torch_xla.sync()
     assert (count("ExecuteTime"), count("CompileTime"), ops_run_on_host()) == (1, 0, [])
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.int32, torch.int64])
+@pytest.mark.parametrize("options", [(8, 0, 7), (100, -120, 120), (3,)])
+def test_histc_counts_integers_which_the_cpu_refuses(dtype, options, device):
+    x = torch.tensor([-128, -1, 0, 0, 3, 6, 7, 7, 8, 119, 127], dtype=dtype)
+    metrics.clear_counters()
+    assert_same(x.to(device).histc(*options).cpu(), x.double().histc(*options).to(dtype))
+    assert ops_run_on_host() == []
+    with torch_bridge.enabled(strict=True), pytest.raises(NotImplementedError):
+        x.to(device).histc(*options)
+
+
+@pytest.mark.parametrize("options", [(0,), (9,), (9, False), (9, True, 4.0)])
+def test_kaiser_window(options, device):
+    window = torch.kaiser_window(*options, device=device)
+    assert window.device == device
+    assert_same(window.cpu(), torch.kaiser_window(*options))

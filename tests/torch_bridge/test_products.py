@@ -52,3 +52,15 @@ def test_depthwise_float64_keeps_channels_apart(name, rank, edge, device):
     convolve = getattr(F, f"{name}{rank}d")
     got = convolve(x.to(device), weight.to(device), groups=3).cpu()
     torch.testing.assert_close(got, convolve(x, weight, groups=3), equal_nan=True)
+
+
+@pytest.mark.parametrize("pad", [0, 2])
+@pytest.mark.usefixtures("fixes")
+def test_conv_tbc_and_its_gradients(pad, device):
+    def convolve(x, weight):
+        return F.conv_tbc(x, weight, x[0, 0] * 2, pad)
+
+    generator = torch.Generator().manual_seed(0)
+    x, weight = (torch.randn(shape, generator=generator) for shape in [(7, 2, 4), (3, 4, 4)])
+    got = value_and_gradients(convolve, x.to(device), weight.to(device))
+    torch.testing.assert_close(got, value_and_gradients(convolve, x, weight))

@@ -14,6 +14,7 @@ from torch_bridge._bindings.matmul import NARROW_SUM, in_float32, long_rows, sum
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._graph import runtime
 from torch_bridge._graph.plans import spliced
+from torch_bridge._graph.torch_internals import with_views
 
 
 def _example(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -136,3 +137,20 @@ def _transposed(
 
 _transposed_at_precision = spliced(_transposed, static=["groups"])
 _gradients_at_precision = spliced(_gradients, static=["transposed", "groups"])
+
+
+conv_tbc = Fix(
+    "conv_tbc",
+    "returns the bias alone",
+    dtypes=(torch.float32, torch.float64),
+    example=lambda x: F.conv_tbc(x[3].view(3, 1, 2), x[3].view(3, 2, 1), x[3, :1], 1),
+)
+
+
+@conv_tbc.compose(aten.conv_tbc.default)
+@with_views
+def _conv_tbc(
+    self: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor, pad: int
+) -> torch.Tensor:
+    result = F.conv1d(self.permute(1, 2, 0), weight.permute(2, 1, 0), bias, padding=pad)
+    return result.permute(2, 0, 1)

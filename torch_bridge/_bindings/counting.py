@@ -13,23 +13,31 @@ from torch_bridge._dispatch.fix import Kernel, host_op
 from torch_bridge._graph.plans import spliced
 from xla_ops.internal import widen
 
-histc = host_op("histc", dtypes=WIDE_FLOATS, example=lambda x: (x.histc(4, -3, 6), x[3].histc(3)))
+histc = host_op(
+    "histc",
+    dtypes=WIDE_FLOATS,
+    beyond_cpu=INTEGERS,  # as on CUDA, which transformers expects of any accelerator
+    example=lambda x: (x.histc(4, -3, 6), x[3].histc(3)),
+)
 
 
-def _is_wide(self: torch.Tensor) -> bool:
-    """In 16 bits the CPU rounds both the bin and the count."""
-    return self.dtype in WIDE_FLOATS and self.numel() > 0
+def _counts_exactly(self: torch.Tensor) -> bool:
+    """In 16-bit floats the CPU rounds both the bin and the count."""
+    return self.dtype in (*WIDE_FLOATS, *INTEGERS) and self.numel() > 0
 
 
-@histc.lower(aten.histc.default, when=_is_wide, static=["min", "max"])
+@histc.lower(aten.histc.default, when=_counts_exactly, static=["min", "max"])
 def _histc(self: Array, bins: int, min: float, max: float) -> Array:
     (self,), dtype = widen(self)  # for XLA_USE_BF16
+    divide = jnp.divide
+    if jnp.issubdtype(dtype, np.integer):
+        self, divide = self.astype(np.int64), jnp.floor_divide
     low, high = jnp.asarray(min, self.dtype), jnp.asarray(max, self.dtype)
     if min == max:
         low, high = self.min(), self.max()
         low, high = jnp.where(low == high, low - 1, low), jnp.where(low == high, high + 1, high)
     # The barrier keeps XLA from dividing by way of an inexact reciprocal.
-    places = (self - low) * bins / lax.optimization_barrier(high - low)
+    places = divide((self - low) * bins, lax.optimization_barrier(high - low))
     places = jnp.where((self >= low) & (self <= high), jnp.minimum(places, bins - 1), bins)
     counts = jnp.zeros(bins, np.int32).at[places.astype(np.int32)].add(1, mode="drop")
     return counts.astype(dtype)

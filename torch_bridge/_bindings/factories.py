@@ -1,11 +1,14 @@
 """Tensors that are made from numbers."""
 
+from typing import Any
+
 import torch
 
 from torch_bridge._bindings.arguments import aten
 from torch_bridge._dispatch.dtypes import FLOATS, INTEGERS
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._graph.scalars import Number
+from torch_bridge._graph.torch_internals import OpOverload
 
 arange = Fix(
     "arange",
@@ -49,3 +52,20 @@ def _linspace(
     if real and (dtype is None or dtype.is_floating_point):
         return stock(start, end, steps, dtype, layout, device, pin_memory)
     return torch.linspace(start, end, steps, dtype=dtype, device="cpu").to(device)
+
+
+kaiser_window = Fix(
+    "kaiser_window",
+    "fails",
+    dtypes=FLOATS,
+    example=lambda x: torch.kaiser_window(7, dtype=x.dtype, device=x.device),
+)
+
+
+@kaiser_window.route(
+    aten.kaiser_window.default, aten.kaiser_window.periodic, aten.kaiser_window.beta, key="XLA"
+)
+def _from_the_host(
+    op: OpOverload, _stock: Kernel, *args: Any, device: torch.device, **options: Any
+) -> torch.Tensor:
+    return op(*args, device="cpu", **options).to(device)

@@ -41,6 +41,7 @@ class Binding(NamedTuple):
     when: Condition | None = None
     static: frozenset[str] = frozenset()
     float64_on_tpu: bool = True
+    beyond_cpu: tuple[torch.dtype, ...] = ()
 
 
 class Patch(NamedTuple):
@@ -62,6 +63,7 @@ class Fix:
         dtypes: The dtypes that the example is checked for.
         on_host: Whether stock torch_xla runs some of the example on the host.
         float64_on_tpu: Whether the bindings serve float64 on a TPU, which only emulates it.
+        beyond_cpu: Dtypes other than floats that `lower` serves though the CPU refuses them.
         guard: Whether other fixes would do harm without this one, so that it comes on with any.
     """
 
@@ -72,6 +74,7 @@ class Fix:
     dtypes: tuple[torch.dtype, ...] = REALS
     on_host: bool = False
     float64_on_tpu: bool = True
+    beyond_cpu: tuple[torch.dtype, ...] = ()
     guard: bool = False
     bindings: list[Binding] = dataclasses.field(default_factory=list, init=False)
     patches: list[Patch] = dataclasses.field(default_factory=list, init=False)
@@ -114,7 +117,10 @@ class Fix:
         self.around_autograd(*ops)(_unchanged)
 
     def route(self, *ops: OpOverload, key: str) -> Binder:
-        """Bind `fn(op, stock, keys, *args, **kwargs)` for many ops; `stock` takes the keys too."""
+        """Bind `fn(op, stock, keys, *args, **kwargs)` for many ops; `stock` takes the keys too.
+
+        At the key "XLA", `fn` gets no keys.
+        """
         return self._binder(ops, key, "route")
 
     def replace(self, target: str, *, strict_only: bool = False) -> Binder:
@@ -162,7 +168,9 @@ class Fix:
         if (binding.op, binding.key) in _BOUND:
             raise ValueError(f"{binding.op} is bound twice")
         _BOUND.add((binding.op, binding.key))
-        self.bindings.append(binding._replace(float64_on_tpu=self.float64_on_tpu))
+        self.bindings.append(
+            binding._replace(float64_on_tpu=self.float64_on_tpu, beyond_cpu=self.beyond_cpu)
+        )
 
 
 # The fix for an op that torch_xla runs on the host, where it gives the CPU's result.

@@ -28,7 +28,8 @@ def make_plan(binding: Binding, stock: Kernel, values: tuple[Any, ...], *, stric
     if not _needs_fix(binding, values) or any(_is_beyond(binding, t.dtype) for t in tensors):
         return stock
     # Floats of any width and mix, as autocast makes them, have an obvious meaning.
-    if refusal and not (binding.kind == "lower" and _has_only_floats(op, values)):
+    meaningful = {*FLOATS, *binding.beyond_cpu}
+    if refusal and not (binding.kind == "lower" and _data_dtypes(op, values) <= meaningful):
         return _or_raise(stock, refusal)
     if binding.kind == "compose":
         takes_stock = schema.takes_stock(binding.function)
@@ -57,10 +58,10 @@ def _needs_fix(binding: Binding, values: tuple[Any, ...]) -> bool:
     return binding.when(*(values[i] for i in schema.arguments_for(binding.op, binding.when)))
 
 
-def _has_only_floats(op: OpOverload, values: tuple[Any, ...]) -> bool:
+def _data_dtypes(op: OpOverload, values: tuple[Any, ...]) -> set[torch.dtype]:
     pairs = zip(schema.names_of(op), values, strict=True)
     data = [v for name, v in pairs if isinstance(v, torch.Tensor) and not schema.is_index(op, name)]
-    return all(tensor.dtype in FLOATS for tensor in data)
+    return {tensor.dtype for tensor in data}
 
 
 def _or_raise(stock: Kernel, refusal: Exception) -> Plan:
