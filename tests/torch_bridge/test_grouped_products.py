@@ -79,6 +79,12 @@ def test_few_rows_and_rows_in_no_group(length, ends, device):
     assert torch.equal(torch._grouped_mm(*(x.to(device) for x in values)).cpu(), expected)
 
 
+def test_offsets_left_on_the_host(device):
+    (rows, matrices), offs = operands("rows"), offsets(3, 3, 4, 22, ROWS)
+    got = value_and_gradients(rows.to(device), matrices.to(device), offs)
+    torch.testing.assert_close(got, value_and_gradients(rows, matrices, offs), rtol=0, atol=0)
+
+
 def test_new_offsets_compile_nothing(device):
     def step(*ends):
         torch._grouped_mm(*(x.to(device) for x in (*operands("rows"), offsets(*ends)))).cpu()

@@ -43,6 +43,7 @@ def _grouped_mm(
     _check(self, mat2, offs, bias, out_dtype)
     if offs is None:
         return torch.bmm(self, mat2)
+    offs = offs.to(self.device)
     if self.ndim == 3:
         return _grouped_rows(mat2.mT, self.mT, offs).mT
     if mat2.ndim == 3:
