@@ -14,6 +14,7 @@ from torch_bridge._bindings.matmul import NARROW_SUM, in_float32, long_rows, sum
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._graph import runtime
 from torch_bridge._graph.plans import spliced
+from torch_bridge._graph.splice import is_on_xla
 from torch_bridge._graph.torch_internals import with_views
 
 
@@ -152,5 +153,7 @@ conv_tbc = Fix(
 def _conv_tbc(
     self: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor, pad: int
 ) -> torch.Tensor:
+    device = next(x.device for x in (self, weight, bias) if is_on_xla(x))  # any may be on the host
+    self, weight, bias = (x.to(device) for x in (self, weight, bias))
     result = F.conv1d(self.permute(1, 2, 0), weight.permute(2, 1, 0), bias, padding=pad)
     return result.permute(2, 0, 1)
