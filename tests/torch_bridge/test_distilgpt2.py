@@ -11,6 +11,12 @@ pytestmark = pytest.mark.slow
 NAME = "distilbert/distilgpt2"
 
 
+def share_a_best_token(logits, others):
+    """At every position. Whether two logits round to a tie depends on the processor."""
+    best, other_best = (x == x.amax(-1, keepdim=True) for x in (logits, others))
+    return (best & other_best).any(-1).all()
+
+
 def test_float16_gives_the_cpus_logits_tokens_and_loss(device):
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -25,11 +31,11 @@ def test_float16_gives_the_cpus_logits_tokens_and_loss(device):
         return output.logits.cpu(), output.loss.cpu()
 
     want_logits, want_loss = run(model)
-    assert not torch.equal(run(on_device)[0].argmax(-1), want_logits.argmax(-1))
+    assert not share_a_best_token(run(on_device)[0], want_logits)
     with torch_bridge.enabled():
         logits, loss = run(on_device)
     print(f"logits within {(logits - want_logits).abs().max()}; loss {loss}, CPU {want_loss}")
     # The logits lie around -100, where float16 steps by 0.0625.
     torch.testing.assert_close(logits, want_logits, rtol=4e-3, atol=0.125)
-    assert torch.equal(logits.argmax(-1), want_logits.argmax(-1))
+    assert share_a_best_token(logits, want_logits)
     torch.testing.assert_close(loss, want_loss, rtol=4e-3, atol=0)
