@@ -16,7 +16,7 @@ from torch_xla.core import xla_model
 from torch_xla.debug import metrics
 
 import torch_bridge
-from torch_bridge._graph import runtime
+from torch_bridge._runtime import xla
 
 BATCH, LENGTH, WIDTH, HEADS, LAYERS, VOCABULARY = 8, 128, 256, 4, 2, 8192
 
@@ -77,7 +77,7 @@ def main() -> None:
     options.folder.mkdir(parents=True, exist_ok=True)
 
     # Nothing is executed, so our ops can take their TPU form on any device.
-    runtime.platform = lambda: "tpu"
+    xla.platform = lambda: "tpu"
     for name in ("stock", "fixed"):
         with torch_bridge.enabled() if name == "fixed" else contextlib.nullcontext():
             artifact, ours = training_step(getattr(torch, options.dtype))

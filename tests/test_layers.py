@@ -14,9 +14,10 @@ LAYERS = [
     ["torch_bridge._cli"],
     ["torch_bridge._diagnostics"],
     ["torch_bridge._switch"],
-    ["torch_bridge._bindings", "torch_bridge._patches"],
+    ["torch_bridge._fixes"],
     ["torch_bridge._dispatch", "torch_bridge.ops"],
     ["torch_bridge._graph"],
+    ["torch_bridge._runtime"],
     ["stablehlo"],
     ["xla_ops"],
 ]
@@ -60,7 +61,7 @@ def test_imports_go_down():
     for module, name in OWN_IMPORTS:
         (above, part), (below, other) = place_of(module), place_of(name)
         assert above < below or part == other, f"{module} imports {name}"
-        if other in ("torch_bridge._bindings", "torch_bridge._patches"):
+        if other == "torch_bridge._fixes":
             assert part in (other, "torch_bridge._switch"), f"{module} imports {name}"
 
 
@@ -80,8 +81,8 @@ def names_in(module):
     ("names", "allowed_in"),
     [
         (r"torch\b", r"torch_bridge"),
-        (r"torch(?!\.ops)(\.[a-z]\w*)*\._[A-Za-z]", r".*internals$"),
-        (r"torch_xla\b|.*\._XLAC", r"torch_bridge\._graph"),
+        (r"torch(?!\.ops)(\.[a-z]\w*)*\._[A-Za-z]", r"torch_bridge\._runtime"),
+        (r"torch_xla\b|.*\._XLAC", r"torch_bridge\._runtime"),
         (r"jax\._src|jaxlib", r"stablehlo\._jax_internals"),
     ],
 )

@@ -9,11 +9,11 @@ import threading
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from torch_bridge import _bindings, _patches
+from torch_bridge import _fixes
 from torch_bridge._dispatch.fix import FIXES, Fix
 from torch_bridge._dispatch.installation import install
-from torch_bridge._graph import runtime
 from torch_bridge._graph.scalars import forget_scalars
+from torch_bridge._runtime import xla
 
 Names = str | Iterable[str] | None
 
@@ -72,9 +72,8 @@ def enabled(only: Names = None, skip: Names = None, *, strict: bool = False) -> 
 @functools.cache
 def all_fixes() -> dict[str, Fix]:
     """Every fix by name, family after family."""
-    for package in (_bindings, _patches):
-        for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
-            importlib.import_module(module.name)
+    for module in pkgutil.walk_packages(_fixes.__path__, f"{_fixes.__name__}."):
+        importlib.import_module(module.name)
     return FIXES
 
 
@@ -83,7 +82,7 @@ def active_fixes() -> frozenset[str]:
 
 
 def select_fixes(only: Names, skip: Names) -> frozenset[str]:
-    runtime.require_free_chip()
+    xla.require_free_chip()
     chosen = frozenset(all_fixes()) if only is None else _known(only)
     if chosen:
         chosen |= {name for name, fix in all_fixes().items() if fix.guard}
@@ -115,7 +114,7 @@ def _apply() -> None:
     if not names:
         forget_scalars()
         return
-    runtime.keep_nan_in_max_and_min()
+    xla.keep_nan_in_max_and_min()
     for name, fix in all_fixes().items():
         if name in names and (name, strict) not in _installed:
             _installed[name, strict] = install(fix, strict=strict)

@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves
 import stablehlo._jax_internals
 import torch_bridge
 from torch_bridge._cli.checks import attempt, subjects
-from torch_bridge._diagnostics import accuracy
+from torch_bridge._diagnostics.compare import accuracy
 from torch_bridge._dispatch import schema
 from torch_bridge._switch import all_fixes
 

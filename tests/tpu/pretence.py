@@ -9,7 +9,7 @@ os.environ["XLA_FLAGS"] = (
 )
 
 import stablehlo
-from torch_bridge._graph import runtime
+from torch_bridge._runtime import xla
 
 
 def pretend():
@@ -22,7 +22,7 @@ def pretend():
         modules.append((getattr(fn, "fn", fn), module.text))
         return module
 
-    runtime.platform = lambda: "tpu"
+    xla.platform = lambda: "tpu"
     stablehlo.lower = recording
-    runtime.device()
+    xla.device()
     return modules

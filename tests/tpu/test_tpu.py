@@ -6,7 +6,7 @@ import pytest
 
 import stablehlo
 import torch_bridge
-from torch_bridge._graph import runtime
+from torch_bridge._runtime import xla
 
 from .census import moved_one_by_one, ops_and_dtypes
 from .vocabulary import objections
@@ -64,8 +64,8 @@ def test_single_elements_are_counted_and_rows_are_not(fn, count):
 
 @pytest.mark.parametrize("start", [torch_bridge.enable, lambda: torch_bridge.jax_op(jnp.sin)])
 def test_a_chip_that_jax_has_taken_is_named(start, monkeypatch):
-    monkeypatch.setattr(runtime, "platform", lambda: "tpu")
-    monkeypatch.setattr(runtime, "is_started", lambda: False)
-    monkeypatch.setattr(runtime, "started_backends", lambda: ["cpu", "tpu"])
+    monkeypatch.setattr(xla, "platform", lambda: "tpu")
+    monkeypatch.setattr(xla, "is_started", lambda: False)
+    monkeypatch.setattr(xla, "started_backends", lambda: ["cpu", "tpu"])
     with pytest.raises(RuntimeError, match="JAX has taken the TPU"):
         start()

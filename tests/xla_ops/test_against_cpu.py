@@ -27,7 +27,7 @@ from xla_ops._scans import logcumsumexp_by_doubling
 
 pytestmark = pytest.mark.usefixtures("x64")
 
-BINDINGS = Path(__file__).parents[2] / "torch_bridge" / "_bindings"
+BINDINGS = Path(__file__).parents[2] / "torch_bridge" / "_fixes"
 DRAWN_DTYPES = (torch.float32, torch.float16, torch.int64, torch.int8)
 
 

@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple
 import torch
 
 from torch_bridge._cli.programs import PROGRAMS, Program
-from torch_bridge._diagnostics import accuracy
-from torch_bridge._diagnostics.agreement import (
+from torch_bridge._diagnostics.compare import accuracy
+from torch_bridge._diagnostics.compare.agreement import (
     DEFAULT_TOLERANCES,
     find_mismatch,
     is_inexact,
@@ -16,8 +16,8 @@ from torch_bridge._diagnostics.agreement import (
 )
 from torch_bridge._dispatch.examples import edge_values
 from torch_bridge._dispatch.fix import Fix
-from torch_bridge._graph import runtime
-from torch_bridge._graph.torch_internals import tree_leaves
+from torch_bridge._runtime import xla
+from torch_bridge._runtime.dispatcher import tree_leaves
 from torch_bridge._switch import all_fixes, enabled
 
 # The quick check takes those of these that a fix has, or else its first.
@@ -43,7 +43,7 @@ def subjects() -> dict[str, Fix | Program]:
 
 def dtypes_of(subject: Fix | Program, every_dtype: bool = False) -> Sequence[torch.dtype]:
     usual = [dtype for dtype in subject.dtypes if dtype in _USUAL_DTYPES]
-    if every_dtype and runtime.platform() == "tpu":  # it has no true float64
+    if every_dtype and xla.platform() == "tpu":  # it has no true float64
         return [dtype for dtype in subject.dtypes if dtype.to_real() != torch.float64]
     return subject.dtypes if every_dtype else usual or subject.dtypes[:1]
 
@@ -51,8 +51,8 @@ def dtypes_of(subject: Fix | Program, every_dtype: bool = False) -> Sequence[tor
 def start_device() -> dict[str, Any]:
     """Start the runtime with the flags that `enable` gives it, and describe the device."""
     with enabled():
-        runtime.device()
-    return runtime.describe_device()
+        xla.device()
+    return xla.describe_device()
 
 
 def check(name: str, every_dtype: bool, *, fixed: bool) -> list[Outcome]:
@@ -63,17 +63,17 @@ def check(name: str, every_dtype: bool, *, fixed: bool) -> list[Outcome]:
 
 
 def attempt(example: Example, dtype: torch.dtype) -> Outcome:
-    device = runtime.device()  # first, or a backward pass on the CPU would break the device's
+    device = xla.device()  # first, or a backward pass on the CPU would break the device's
     expected = _results_of(example, edge_values(dtype))
-    fallbacks, products = runtime.fallback_count(), runtime.product_count()
+    fallbacks, products = xla.fallback_count(), xla.product_count()
     try:
         actual = _results_of(example, edge_values(dtype).to(device))
     except Exception as error:
         first_line = str(error).strip().partition("\n")[0]
         fault = f"raises {type(error).__name__}: {first_line}"
     else:
-        fault = _difference(actual, expected, has_products=runtime.product_count() > products)
-    return Outcome(fault, runtime.fallback_count() > fallbacks)
+        fault = _difference(actual, expected, has_products=xla.product_count() > products)
+    return Outcome(fault, xla.fallback_count() > fallbacks)
 
 
 def _results_of(example: Example, x: torch.Tensor) -> list[torch.Tensor]:

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from torch_bridge._graph import runtime
 from torch_bridge._graph.splice import is_on_xla
+from torch_bridge._runtime import xla
 
 
 class Program(NamedTuple):
@@ -36,7 +36,7 @@ def _losses(model: nn.Module, x: torch.Tensor, loss_of: Callable[[], torch.Tenso
         optimizer.step()
         losses.append(loss.detach())
         if is_on_xla(x):
-            runtime.torch_xla().sync()
+            xla.torch_xla().sync()
     return losses
 
 

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from torch_bridge._diagnostics.usage import Usage
+from torch_bridge._diagnostics.run.usage import Usage
 from torch_bridge._switch import enable
 
 

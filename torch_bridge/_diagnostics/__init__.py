@@ -1,1 +1,1 @@
-"""Finding where a program leaves the CPU's result, and where its first NaN is born."""
+"""A folder for each tool, and beside them what the tools share."""

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from torch_bridge._graph.torch_internals import OpOverload, tree_map_only
+from torch_bridge._runtime.dispatcher import OpOverload, tree_map_only
 
 
 class Call(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from torch_bridge._graph.torch_internals import (
+from torch_bridge._runtime.dispatcher import (
     current_autograd_node,
     next_autograd_number,
     run_backward,

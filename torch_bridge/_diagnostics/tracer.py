@@ -16,8 +16,8 @@ from torch_bridge._diagnostics.call import Call, spread
 from torch_bridge._diagnostics.sites import Locator, Place, Site
 from torch_bridge._dispatch.installation import override
 from torch_bridge._dispatch.kernels import kernel_at
-from torch_bridge._graph import runtime
-from torch_bridge._graph.torch_internals import (
+from torch_bridge._runtime import xla
+from torch_bridge._runtime.dispatcher import (
     OpOverload,
     TorchDispatchMode,
     backward_keeps_graph,
@@ -165,13 +165,13 @@ class _OwnAutograd:
                     self._installed.close()
 
     def _install(self) -> contextlib.ExitStack:
-        runtime.torch_xla()
+        xla.torch_xla()
         key = "AutogradXLA"
         fixes = (all_fixes()[name] for name in _switch.active_fixes())
         fixed = {b.op for fix in fixes for b in fix.bindings if b.key == key}
         return override(
             (op, key, functools.partial(self._kernel, op, kernel_at(op, key)))
-            for op in set(runtime.ops_with_own_autograd()) - fixed
+            for op in set(xla.ops_with_own_autograd()) - fixed
         )
 
     @staticmethod

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from torch_bridge._dispatch import schema
-from torch_bridge._graph.torch_internals import OpOverload, parameters_of, tree_leaves
+from torch_bridge._runtime.dispatcher import OpOverload, parameters_of, tree_leaves
 
 _MOST_ELEMENTS = 2**16
 Values = Sequence[Any]

@@ -11,7 +11,7 @@ import torch
 from torch_bridge._dispatch import schema
 from torch_bridge._dispatch.dtypes import REALS
 from torch_bridge._dispatch.patching import replaced
-from torch_bridge._graph.torch_internals import OpOverload, decomposition_table, with_views
+from torch_bridge._runtime.dispatcher import OpOverload, decomposition_table, with_views
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 # The kernel that a binding replaces. It takes a value for every parameter, by position.

@@ -10,7 +10,7 @@ import torch
 
 from torch_bridge._dispatch.fix import Fix
 from torch_bridge._dispatch.kernels import kernel_for
-from torch_bridge._graph.torch_internals import OpOverload, key_named, remove_kernels
+from torch_bridge._runtime.dispatcher import OpOverload, key_named, remove_kernels
 
 # Another thread may be waiting for the GIL inside a kernel as we remove it. The dispatcher would
 # free that kernel under it, so removed ones are held for many more switches.

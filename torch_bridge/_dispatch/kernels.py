@@ -9,10 +9,10 @@ import torch
 from torch_bridge._dispatch import schema
 from torch_bridge._dispatch.fix import Binding, Kernel
 from torch_bridge._dispatch.planning import make_plan
-from torch_bridge._graph import runtime
 from torch_bridge._graph.plans import Plan, remember, signature
 from torch_bridge._graph.scalars import as_tensor
-from torch_bridge._graph.torch_internals import OpOverload, never_compile, parameters_of
+from torch_bridge._runtime import xla
+from torch_bridge._runtime.dispatcher import OpOverload, never_compile, parameters_of
 
 # While this holds anything, every call that could add a module of ours goes to torch_xla.
 suspended_by: set[object] = set()
@@ -75,7 +75,7 @@ def _planning_kernel(binding: Binding, fix: str, strict: bool) -> Callable[..., 
     stock = _taking_numbers(binding.op, _stock_kernel(binding.op))
     complete = schema.with_defaults(binding.op)
     traced = schema.traced_parameters(binding.op, binding.static)
-    element_type = runtime.element_type_reader()
+    element_type = xla.element_type_reader()
     plans: dict[Any, Plan] = {}
 
     def kernel(*args: Any, **kwargs: Any) -> Any:

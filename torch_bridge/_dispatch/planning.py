@@ -9,10 +9,10 @@ from torch_bridge._dispatch import schema
 from torch_bridge._dispatch.cpu_check import check_on_cpu
 from torch_bridge._dispatch.dtypes import FLOATS, REALS
 from torch_bridge._dispatch.fix import Binding, Kernel
-from torch_bridge._graph import runtime
 from torch_bridge._graph.plans import Plan, splice_plan
 from torch_bridge._graph.splice import is_beyond_device, is_on_xla
-from torch_bridge._graph.torch_internals import OpOverload
+from torch_bridge._runtime import xla
+from torch_bridge._runtime.dispatcher import OpOverload
 
 
 def make_plan(binding: Binding, stock: Kernel, values: tuple[Any, ...], *, strict: bool) -> Plan:
@@ -48,7 +48,7 @@ def make_plan(binding: Binding, stock: Kernel, values: tuple[Any, ...], *, stric
 
 def _is_beyond(binding: Binding, dtype: torch.dtype) -> bool:
     if dtype == torch.float64 and not binding.float64_on_tpu:
-        return runtime.platform() == "tpu"
+        return xla.platform() == "tpu"
     return is_beyond_device(dtype)
 
 

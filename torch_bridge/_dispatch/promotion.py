@@ -10,7 +10,7 @@ import torch
 from jax import Array
 
 from torch_bridge._graph import dtypes
-from torch_bridge._graph.torch_internals import promoted_dtype
+from torch_bridge._runtime.dispatcher import promoted_dtype
 from xla_ops.internal import accumulator
 
 

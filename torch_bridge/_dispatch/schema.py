@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from torch_bridge._graph.torch_internals import OpOverload, parameters_of
+from torch_bridge._runtime.dispatcher import OpOverload, parameters_of
 
 _SCALAR_TYPES = {"Tensor", "number", "float", "Optional[number]", "Optional[float]"}
 _INDICES = {"index", "indices", "offsets", "sorter", "condition", "mask"}

@@ -15,10 +15,11 @@ import numpy as np
 import torch
 from jax.typing import ArrayLike
 
-from torch_bridge._graph import dtypes, runtime
+from torch_bridge._graph import dtypes
 from torch_bridge._graph.scalars import scalar_dtype, scalar_on_device
 from torch_bridge._graph.splice import Bound, Operand, Splice, as_torch_sees_it, is_on_xla
-from torch_bridge._graph.transform_internals import in_func_transform
+from torch_bridge._runtime import xla
+from torch_bridge._runtime.transforms import in_func_transform
 
 # A compiled graph can hold only plain values, so it names functions and calls by number.
 _numbers = itertools.count()
@@ -56,7 +57,7 @@ def jax_op(fn: Callable[..., Any]) -> Callable[..., Any]:
     if not callable(fn):
         raise TypeError(f"jax_op takes a JAX function, got {fn!r}")
     if "torch_xla" in sys.modules:
-        runtime.require_free_chip()
+        xla.require_free_chip()
     function = _Function(fn)
 
     def op(*args: Any, **kwargs: Any) -> Any:
@@ -272,7 +273,7 @@ def _run(number: int, tensors: list[torch.Tensor], scalars: list[float]) -> list
         *map(Operand.of_tensor, tensors),
         *(Operand.of_scalar(scalar_dtype(scalar), weak=True) for scalar in scalars),
     )
-    precision = runtime.matmul_precision()
+    precision = xla.matmul_precision()
     if (operands, precision) not in call.splices:
         fn = (
             call.fn
@@ -314,7 +315,7 @@ def _normalized(leaf: Any) -> Any:
 
 def _on_one_device(name: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     """As in torch's own ops, a 0-d CPU tensor may join tensors on the device."""
-    runtime.torch_xla()
+    xla.torch_xla()
     device = next((tensor.device for tensor in tensors if is_on_xla(tensor)), None)
     for tensor in tensors:
         if tensor.device != device and (device is None or tensor.ndim):

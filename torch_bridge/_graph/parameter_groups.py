@@ -9,10 +9,11 @@ from typing import Any
 import torch
 from jax import Array
 
-from torch_bridge._graph import dtypes, runtime
-from torch_bridge._graph.mutation_internals import overwrite
+from torch_bridge._graph import dtypes
 from torch_bridge._graph.splice import Operand, Splice, is_on_xla
-from torch_bridge._graph.torch_internals import dispatch_key
+from torch_bridge._runtime import xla
+from torch_bridge._runtime.dispatcher import dispatch_key
+from torch_bridge._runtime.mutation import overwrite
 from xla_ops.internal import optimizers
 
 Tensors = Sequence[torch.Tensor]
@@ -57,13 +58,13 @@ def step_group(
     # would make another graph.
     numbers = torch.tensor([*on_host.values(), *counts], dtype=wide, device="cpu")
     if steps is not None and not counts:
-        tensors += [step if is_on_xla(step) else runtime.upload(step, device) for step in steps]
-    tensors += [*on_device.values(), runtime.upload(numbers, device)]
+        tensors += [step if is_on_xla(step) else xla.upload(step, device) for step in steps]
+    tensors += [*on_device.values(), xla.upload(numbers, device)]
 
     names = tuple(on_device), tuple(on_host)
     layout = len(params), len(columns), steps is not None and not counts
     group = _Group(rule, *layout, *names, tuple(options.items()), maximize)
-    element_type = runtime.element_type_reader()
+    element_type = xla.element_type_reader()
     specs = tuple([(tensor.shape, tensor.dtype, element_type(tensor)) for tensor in tensors])
     changed = [tensor for index in group.changed_columns for tensor in columns[index]]
     with dispatch_key(torch.DispatchKey.Functionalize, on=False):
@@ -82,7 +83,7 @@ def _counts_on_host(steps: Tensors) -> list[float]:
 
 def is_step_pending() -> bool:
     """Whether some result of a step is still to be computed."""
-    if _updated and not runtime.pending(list(_updated.values())):
+    if _updated and not xla.pending(list(_updated.values())):
         _updated.clear()
     return bool(_updated)
 

@@ -13,9 +13,9 @@ from typing import Any
 import jax
 import torch
 
-from torch_bridge._graph import runtime
 from torch_bridge._graph.scalars import Number, scalar_dtype, scalar_on_device
 from torch_bridge._graph.splice import Bound, Operand, Splice, is_on_xla
+from torch_bridge._runtime import xla
 
 # Takes every argument, by position.
 Plan = Callable[..., Any]
@@ -40,7 +40,7 @@ def spliced(fn: Callable[..., Any], static: Collection[str] = ()) -> Callable[..
 
     def call(*values: Any) -> Any:
         traced = [isinstance(v, Number) and i not in constant for i, v in enumerate(values)]
-        key = signature(values, traced, runtime.element_type_reader())
+        key = signature(values, traced, xla.element_type_reader())
         plan = plans.get(key) or remember(plans, key, splice_plan(name, fn, values, traced))
         return plan(*values)
 
@@ -100,7 +100,7 @@ def splice_plan(
             value, device = values[index], inputs[0].device
             if isinstance(value, torch.Tensor):
                 if value.ndim:
-                    inputs.append(runtime.upload(value.detach().resolve_conj(), device))
+                    inputs.append(xla.upload(value.detach().resolve_conj(), device))
                     continue
                 value = value.item()
             inputs.append(scalar_on_device(value, dtype, device, (name, index)))

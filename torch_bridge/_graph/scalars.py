@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from torch_bridge._graph import runtime
+from torch_bridge._runtime import xla
 
 Number = bool | int | float | complex
 
@@ -56,7 +56,7 @@ def _upload(
     value = text == "True" if kind is bool else kind(text)
     if kind is int and value >= 2**63:  # torch takes these, and wraps them beside integers
         value = value - 2**64 if dtype == torch.int64 else float(value)
-    return runtime.upload(torch.from_numpy(np.array(value)).to(dtype), device)
+    return xla.upload(torch.from_numpy(np.array(value)).to(dtype), device)
 
 
 forget_scalars = _upload.cache_clear

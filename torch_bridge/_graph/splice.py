@@ -11,7 +11,8 @@ import numpy as np
 import torch
 
 import stablehlo
-from torch_bridge._graph import dtypes, runtime
+from torch_bridge._graph import dtypes
+from torch_bridge._runtime import xla
 
 
 class Operand(NamedTuple):
@@ -26,7 +27,7 @@ class Operand(NamedTuple):
 
     @classmethod
     def of_tensor(cls, tensor: torch.Tensor) -> "Operand":
-        stored = dtypes.from_xla(runtime.element_type_reader()(tensor))
+        stored = dtypes.from_xla(xla.element_type_reader()(tensor))
         return cls(tuple(tensor.shape), tensor.dtype, stored)
 
     @classmethod
@@ -75,7 +76,7 @@ class Splice:
         as_declared = tuple(specs) == module.inputs and stored == tuple(r.dtype for r in results)
         if not as_declared:
             module = _as_device_holds_it(fn, module, specs, stored)
-        call = runtime.load(name, module.hlo)
+        call = xla.load(name, module.hlo)
 
         # torch_xla derives a result's dtype from what it holds, and reads unsigned as signed.
         def call_and_relabel(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
@@ -88,7 +89,7 @@ class Splice:
 
 def is_beyond_device(dtype: torch.dtype) -> bool:
     """The TPU compiler rejects complex128 or, in later releases, aborts on it."""
-    return dtype == torch.complex128 and runtime.platform() == "tpu"
+    return dtype == torch.complex128 and xla.platform() == "tpu"
 
 
 def is_on_xla(value: Any) -> bool:
@@ -101,7 +102,7 @@ def as_torch_sees_it(fn: Callable[..., Any], operands: Sequence[Operand]) -> sta
         jax.ShapeDtypeStruct(o.shape, dtypes.from_torch(o.dtype), weak_type=o.weak)
         for o in operands
     )
-    return stablehlo.lower(fn, *specs, platform=runtime.platform())
+    return stablehlo.lower(fn, *specs, platform=xla.platform())
 
 
 def _as_device_holds_it(
@@ -115,19 +116,19 @@ def _as_device_holds_it(
     An FFT cannot take bfloat16, and a bitcast of it would have another shape.
     """
     with contextlib.suppress(TypeError, ValueError):
-        module = stablehlo.lower(_Stored(fn, dtypes), *specs, platform=runtime.platform())
+        module = stablehlo.lower(_Stored(fn, dtypes), *specs, platform=xla.platform())
         if [r.shape for r in module.outputs] == [
             r.shape for r in jax.tree.leaves(declared.outputs)
         ]:
             return module
     widened = _Stored(fn, dtypes, tuple(spec.dtype for spec in declared.inputs))
-    return stablehlo.lower(widened, *specs, platform=runtime.platform())
+    return stablehlo.lower(widened, *specs, platform=xla.platform())
 
 
 @functools.cache
 def stored_as(dtype: torch.dtype) -> np.dtype:
     """What the device holds for a new tensor of `dtype`."""
-    tensor = runtime.upload(torch.empty((), dtype=dtype, device="cpu"), runtime.device())
+    tensor = xla.upload(torch.empty((), dtype=dtype, device="cpu"), xla.device())
     return Operand.of_tensor(tensor).stored
 
 

@@ -1,0 +1,1 @@
+"""`compare`: where a program leaves the CPU's result."""

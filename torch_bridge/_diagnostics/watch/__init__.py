@@ -1,0 +1,1 @@
+"""`watch_nonfinite`: where the first NaN is born."""

@@ -1,0 +1,1 @@
+"""Jagged tensors and `torch.segment_reduce`."""

@@ -1,0 +1,1 @@
+"""Fixes of the modes that a program runs in, such as autocast and `torch.compile`."""

@@ -1,0 +1,1 @@
+"""Fixes of ops, one module per family."""

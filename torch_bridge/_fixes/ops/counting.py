@@ -1,0 +1,109 @@
+"""Ops that count, or that repeat by counts, whose results have a fixed shape."""
+
+import jax.numpy as jnp
+import numpy as np
+import torch
+from jax import Array, lax
+
+import xla_ops
+from torch_bridge._dispatch.dtypes import INTEGERS, WIDE_FLOATS
+from torch_bridge._dispatch.examples import longs
+from torch_bridge._dispatch.fix import Kernel, host_op
+from torch_bridge._fixes.arguments import aten
+from torch_bridge._graph.plans import spliced
+from xla_ops.internal import widen
+
+histc = host_op(
+    "histc",
+    dtypes=WIDE_FLOATS,
+    beyond_cpu=INTEGERS,  # as on CUDA, which transformers expects of any accelerator
+    example=lambda x: (x.histc(4, -3, 6), x[3].histc(3)),
+)
+
+
+def _counts_exactly(self: torch.Tensor) -> bool:
+    """In 16-bit floats the CPU rounds both the bin and the count."""
+    return self.dtype in (*WIDE_FLOATS, *INTEGERS) and self.numel() > 0
+
+
+@histc.lower(aten.histc.default, when=_counts_exactly, static=["min", "max"])
+def _histc(self: Array, bins: int, min: float, max: float) -> Array:
+    (self,), dtype = widen(self)  # for XLA_USE_BF16
+    divide = jnp.divide
+    if jnp.issubdtype(dtype, np.integer):
+        self, divide = self.astype(np.int64), jnp.floor_divide
+    low, high = jnp.asarray(min, self.dtype), jnp.asarray(max, self.dtype)
+    if min == max:
+        low, high = self.min(), self.max()
+        low, high = jnp.where(low == high, low - 1, low), jnp.where(low == high, high + 1, high)
+    # The barrier keeps XLA from dividing by way of an inexact reciprocal.
+    places = divide((self - low) * bins, lax.optimization_barrier(high - low))
+    places = jnp.where((self >= low) & (self <= high), jnp.minimum(places, bins - 1), bins)
+    counts = jnp.zeros(bins, np.int32).at[places.astype(np.int32)].add(1, mode="drop")
+    return counts.astype(dtype)
+
+
+mode = host_op("mode", dtypes=(*INTEGERS, torch.bool), example=lambda x: x.mode().values)
+
+
+def _is_exact(self: torch.Tensor) -> bool:
+    """With a NaN, the CPU's answer depends on the steps that its sort happens to take."""
+    return not self.is_floating_point() and self.numel() > 0
+
+
+@mode.lower(aten.mode.default, when=_is_exact)
+def _mode(self: Array, dim: int, keepdim: bool) -> tuple[Array, Array]:
+    """The smallest of the most frequent values, and where it comes last."""
+    lines = jnp.moveaxis(jnp.atleast_1d(self), dim, -1)
+    values = lax.sort(lines, is_stable=False)  # several times faster than with indices
+    places = lax.broadcasted_iota(np.int32, values.shape, values.ndim - 1)
+    starts = jnp.where(values != jnp.roll(values, 1, -1), places, 0)
+    last = xla_ops.argmax(places - lax.cummax(starts, values.ndim - 1), -1, keepdims=True)
+    commonest = jnp.where(places == last, values, 0).sum(-1).astype(self.dtype)
+    found = commonest, jnp.where(lines == commonest[..., None], places, 0).max(-1).astype(np.int64)
+    value, index = (jnp.expand_dims(x, dim) if keepdim and self.ndim else x for x in found)
+    return value, index
+
+
+nonzero_static = host_op("nonzero_static", example=lambda x: x.nonzero_static(size=23))
+
+
+@nonzero_static.lower(aten.nonzero_static.default)
+def _nonzero_static(self: Array, size: int, fill_value: int) -> Array:
+    if not (self.ndim and self.size):
+        return jnp.full((size, self.ndim), fill_value, np.int64)
+    found = self.ravel() != 0
+    places = compacted(lax.iota(np.int32, self.size), found, size)
+    coordinates = jnp.stack(jnp.unravel_index(places, self.shape), 1).astype(np.int64)
+    return jnp.where(jnp.arange(size)[:, None] < found.sum(), coordinates, fill_value)
+
+
+def compacted(line: Array, kept: Array, size: int) -> Array:
+    """The elements of `line` that are `kept`, cut or padded with zeros to `size`."""
+    slots = jnp.where(kept, jnp.cumsum(kept, dtype=np.int32) - 1, size)
+    return jnp.zeros(size, line.dtype).at[slots].set(line, mode="drop")
+
+
+repeat_interleave = host_op(
+    "repeat_interleave",
+    example=lambda x: x.repeat_interleave(longs(x, 2, 0, 1, 1), 0, output_size=4),
+)
+
+
+# Intercepted, because the CPU would check made-up counts against `output_size`.
+@repeat_interleave.intercept(aten.repeat_interleave.Tensor)
+def _repeat_interleave(
+    stock: Kernel, repeats: torch.Tensor, output_size: int | None
+) -> torch.Tensor:
+    is_sound = repeats.ndim == 1 and repeats.dtype in (torch.int32, torch.int64)
+    if type(output_size) is not int or output_size < 0 or not is_sound or not len(repeats):
+        return stock(repeats, output_size)
+    return _repeated_places(repeats, output_size)
+
+
+def _places(repeats: Array, size: int) -> Array:
+    ends = jnp.cumsum(repeats, dtype=np.int32)[:-1]
+    return jnp.cumsum(jnp.zeros(size, np.int32).at[ends].add(1, mode="drop"), dtype=repeats.dtype)
+
+
+_repeated_places = spliced(_places, static=["size"])

@@ -1,0 +1,71 @@
+"""Tensors that are made from numbers."""
+
+from typing import Any
+
+import torch
+
+from torch_bridge._dispatch.dtypes import FLOATS, INTEGERS
+from torch_bridge._dispatch.fix import Fix, Kernel
+from torch_bridge._fixes.arguments import aten
+from torch_bridge._graph.scalars import Number
+from torch_bridge._runtime.dispatcher import OpOverload
+
+arange = Fix(
+    "arange",
+    "adds up a fractional step, so that `arange(0, 1, 0.1)` has 11 elements",
+    dtypes=FLOATS,
+    example=lambda x: torch.arange(0, 1, 0.1, dtype=x.dtype, device=x.device),
+)
+
+
+@arange.intercept(aten.arange.start_out)
+def _arange(
+    stock: Kernel, start: float, end: float, step: float, out: torch.Tensor
+) -> torch.Tensor:
+    if all(isinstance(number, int) or number % 1 == 0 for number in (start, end, step)):
+        return stock(start, end, step, out)
+    # torch_xla too works the values out on the host, as a constant of the graph.
+    values = torch.arange(start, end, step, dtype=out.dtype, device="cpu")
+    return out.resize_(values.shape).copy_(values)
+
+
+linspace = Fix(
+    "linspace",
+    "picks other integers than the CPU",
+    dtypes=INTEGERS[1:],
+    example=lambda x: torch.linspace(-3, 7, 7, dtype=x.dtype, device=x.device),
+)
+
+
+@linspace.intercept(aten.linspace.default)
+def _linspace(
+    stock: Kernel,
+    start: Number,
+    end: Number,
+    steps: int,
+    dtype: torch.dtype | None,
+    layout: torch.layout | None,
+    device: torch.device,
+    pin_memory: bool | None,
+) -> torch.Tensor:
+    real = not isinstance(start + end, complex)
+    if real and (dtype is None or dtype.is_floating_point):
+        return stock(start, end, steps, dtype, layout, device, pin_memory)
+    return torch.linspace(start, end, steps, dtype=dtype, device="cpu").to(device)
+
+
+kaiser_window = Fix(
+    "kaiser_window",
+    "fails",
+    dtypes=FLOATS,
+    example=lambda x: torch.kaiser_window(7, dtype=x.dtype, device=x.device),
+)
+
+
+@kaiser_window.route(
+    aten.kaiser_window.default, aten.kaiser_window.periodic, aten.kaiser_window.beta, key="XLA"
+)
+def _from_the_host(
+    op: OpOverload, _stock: Kernel, *args: Any, device: torch.device, **options: Any
+) -> torch.Tensor:
+    return op(*args, device="cpu", **options).to(device)

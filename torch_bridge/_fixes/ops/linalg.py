@@ -1,0 +1,129 @@
+"""Matrix decompositions."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import torch
+from jax import Array, lax
+
+from torch_bridge._dispatch.dtypes import WIDE_FLOATS
+from torch_bridge._dispatch.fix import Fix, Kernel
+from torch_bridge._fixes.arguments import aten
+from torch_bridge._graph.host import on_host
+from torch_bridge._graph.plans import spliced
+from torch_bridge._graph.splice import Operand, Splice
+from torch_bridge._runtime import xla
+from xla_ops.internal import accumulator
+
+svd = Fix(
+    "svd",
+    "mixes up the matrices of a batch, and so does the nuclear norm; fails on complex",
+    dtypes=WIDE_FLOATS,
+    example=lambda x: torch.linalg.matrix_norm(x[2:].view(3, 2, 2).clamp(-9, 9), "nuc"),
+)
+
+
+def _is_batch_or_complex(A: torch.Tensor) -> bool:
+    return A.ndim > 2 or A.is_complex()
+
+
+@svd.compose(aten._linalg_svd.default, when=_is_batch_or_complex)
+def _linalg_svd(
+    stock: Kernel, A: torch.Tensor, full_matrices: bool, compute_uv: bool, driver: str | None
+) -> tuple[torch.Tensor, ...]:
+    if A.is_complex():
+        return on_host("_linalg_svd", A, full_matrices, compute_uv)
+    with xla.lazily():
+        u, values, vh = stock(A, full_matrices, compute_uv, driver)
+        # torch_xla computes all the values, but records one matrix's shape. A call restates it.
+        actual = Operand.of_tensor(values)._replace(shape=(*A.shape[:-2], min(A.shape[-2:])))
+        (values,) = Splice("singular_values", _same, [actual]).call([values])
+    if compute_uv:  # it transposes the first two dimensions, not the last two
+        vh = torch.transpose_copy(torch.transpose_copy(vh, 0, 1), -2, -1)
+    return u, values, vh
+
+
+def _same(x: Array) -> Array:
+    return x
+
+
+def _factor(a: Array) -> tuple[Array, Array]:
+    """LU with partial pivoting, packed as LAPACK does, and the row that each step swapped in."""
+    a = a.astype(accumulator(a.dtype))
+    size = a.shape[-1]
+    columns = jnp.arange(size, dtype=jnp.int32)
+    rows = columns[:, None]
+
+    def step(k: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        a, swaps = state
+        column = lax.dynamic_index_in_dim(a, k, -1)
+        sizes = jnp.where(rows >= k, jnp.abs(column.real) + jnp.abs(column.imag), -1)
+        best = lax.argmax(sizes, a.ndim - 2, jnp.int32)
+        is_best = rows == best[..., None]
+        top = jnp.where(is_best, a, 0).sum(-2, keepdims=True)
+        a = jnp.where(rows == k, top, jnp.where(is_best, lax.dynamic_index_in_dim(a, k, -2), a))
+        pivot = lax.dynamic_index_in_dim(top, k, -1)
+        factors = lax.dynamic_index_in_dim(a, k, -1) / jnp.where(pivot == 0, 1, pivot)
+        below = jnp.where(columns == k, factors, a - factors * top)
+        return jnp.where((rows > k) & (columns >= k), below, a), jnp.where(
+            columns == k, best, swaps
+        )
+
+    state = a, jnp.zeros(a.shape[:-1], jnp.int32)
+    return lax.fori_loop(jnp.int32(0), jnp.int32(size), step, state) if a.size else state
+
+
+def _pivots(lu: Array) -> Array:
+    return jnp.where(jnp.eye(lu.shape[-1], dtype=bool), lu, 0).sum(-1)
+
+
+slogdet = Fix(
+    "slogdet",
+    "its gradient fails, and so does that of `logdet`",
+    dtypes=WIDE_FLOATS,
+    example=lambda x: aten._linalg_slogdet(x[3, :4].view(2, 2)),
+)
+
+
+@slogdet.lower(aten._linalg_slogdet.default)
+def _linalg_slogdet(A: Array) -> tuple[Array, Array, Array, Array]:
+    # torch's derivative expects the factors of the transpose, if the matrix is real.
+    lu, swaps = _factor(A if jnp.iscomplexobj(A) else A.mT)
+    pivots = _pivots(lu)
+    signs = jnp.sign(jnp.where(swaps == jnp.arange(A.shape[-1]), pivots, -pivots))
+    sign, logarithm = signs.prod(-1), jnp.log(jnp.abs(pivots)).sum(-1)
+    return sign.astype(A.dtype), logarithm.astype(A.real.dtype), lu.astype(A.dtype), swaps + 1
+
+
+@slogdet.around_autograd(
+    aten._linalg_slogdet.default, aten._linalg_det.default, aten._linalg_solve_ex.default
+)
+def _of_contiguous(stock: Kernel, A: torch.Tensor, *others: Any) -> Any:
+    """The derivatives tell from strides which factors they get. Only torch.compile has strides."""
+    return stock(A.contiguous(), *others)
+
+
+inv = Fix(
+    "inv",
+    "`inv_ex` reports no singular matrix, in an `info` of the wrong shape; wrong for complex",
+    dtypes=WIDE_FLOATS,
+    example=lambda x: torch.linalg.inv_ex(x[3, :4].view(2, 2).tril(-1)).info,
+)
+
+
+@inv.compose(aten.linalg_inv_ex.default)
+def _linalg_inv_ex(stock: Kernel, A: torch.Tensor, check_errors: bool) -> tuple[torch.Tensor, ...]:
+    if check_errors:  # torch_xla leaves this to the host
+        return stock(A, check_errors)
+    if A.is_complex():
+        return on_host("linalg_inv_ex", A)
+    return stock(A, check_errors)[0] if A.numel() else A.clone(), _first_zero_pivot(A)
+
+
+@spliced
+def _first_zero_pivot(a: Array) -> Array:
+    """Counted from 1, or 0 if there is none. The CPU factors the transpose."""
+    size = a.shape[-1]
+    places = jnp.where(_pivots(_factor(a.mT)[0]) == 0, jnp.arange(size, dtype=jnp.int32), size)
+    first = places.min(-1, initial=size)
+    return jnp.where(first < size, first + 1, 0)

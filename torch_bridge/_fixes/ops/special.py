@@ -1,0 +1,251 @@
+"""Special and transcendental functions."""
+
+import math
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+import torch
+from jax import Array, lax
+
+from torch_bridge._dispatch.dtypes import FLOATS, WIDE_FLOATS
+from torch_bridge._dispatch.fix import Fix, Kernel, host_op
+from torch_bridge._dispatch.promotion import result_type, widened
+from torch_bridge._fixes.arguments import aten, is_mixed, is_real
+from torch_bridge._graph.plans import spliced
+from torch_bridge._graph.scalars import Number
+from torch_bridge._graph.splice import is_on_xla
+from torch_bridge._runtime.transforms import in_forward_mode
+from xla_ops.internal import special
+
+in_floats = partial(widened, inexact=True)
+
+lgamma = host_op("lgamma", example=torch.lgamma)
+digamma = host_op("digamma", example=torch.digamma)
+polygamma = host_op("polygamma", example=lambda x: x[3].polygamma(2))
+
+
+@lgamma.lower(aten.lgamma.default)
+@in_floats
+def _lgamma(self: Array) -> Array:
+    return lax.lgamma(self)
+
+
+@digamma.lower(aten.digamma.default)
+@in_floats
+def _digamma(self: Array) -> Array:
+    return special.digamma(self)
+
+
+@polygamma.lower(aten.polygamma.default)
+@in_floats
+def _polygamma(n: int, self: Array) -> Array:
+    return special.polygamma(n, self)
+
+
+exp2 = host_op("exp2", example=lambda x: x[3].exp2())
+sinc = host_op("sinc", example=lambda x: (x[0] / 4).clamp(max=2).sinc())
+
+
+@exp2.lower(aten.exp2.default, when=is_real)
+@in_floats
+def _exp2(self: Array) -> Array:
+    return jnp.power(2, self)  # JAX's own `exp2` is not exact at whole numbers
+
+
+@sinc.lower(aten.sinc.default, when=is_real)
+@in_floats
+def _sinc(self: Array) -> Array:
+    return special.sinc(self)
+
+
+bessel = host_op(
+    "bessel",
+    dtypes=FLOATS,
+    example=lambda x: [getattr(torch.special, name)(x) for name in ("i0", "i0e", "i1", "i1e")],
+)
+
+
+@bessel.lower(aten.i0.default)
+@in_floats
+def _i0(self: Array) -> Array:
+    return special.i0(self)
+
+
+@bessel.lower(aten.special_i0e.default)
+@in_floats
+def _i0e(self: Array) -> Array:
+    return lax.bessel_i0e(self)
+
+
+@bessel.lower(aten.special_i1.default)
+@in_floats
+def _i1(self: Array) -> Array:
+    return special.i1(self)
+
+
+@bessel.lower(aten.special_i1e.default)
+@in_floats
+def _i1e(self: Array) -> Array:
+    return lax.bessel_i1e(self)
+
+
+erfcx = host_op("erfcx", dtypes=WIDE_FLOATS, example=torch.special.erfcx)
+log_ndtr = host_op("log_ndtr", dtypes=WIDE_FLOATS, example=torch.special.log_ndtr)
+ndtri = host_op("ndtri", dtypes=WIDE_FLOATS, example=lambda x: torch.special.ndtri(x / 8))
+
+
+@erfcx.lower(aten.special_erfcx.default)
+@in_floats
+def _erfcx(self: Array) -> Array:
+    return special.erfcx(self)
+
+
+@log_ndtr.lower(aten.special_log_ndtr.default)
+@in_floats
+def _log_ndtr(self: Array) -> Array:
+    return special.log_ndtr(self)
+
+
+@ndtri.lower(aten.special_ndtri.default)
+@in_floats
+def _ndtri(self: Array) -> Array:
+    return special.ndtri(self)
+
+
+entr = host_op("entr", example=torch.special.entr)
+xlog1py = host_op("xlog1py", example=lambda x: torch.special.xlog1py(x[3], x))
+
+
+@entr.lower(aten.special_entr.default)
+@in_floats
+def _entr(self: Array) -> Array:
+    return special.entr(self)
+
+
+@xlog1py.lower(aten.special_xlog1py.default)
+@in_floats
+def _xlog1py(self: Array, other: Array) -> Array:
+    return special.xlog1py(self, other)
+
+
+round_ = host_op("round", dtypes=FLOATS, example=lambda x: x.round(decimals=-1))
+
+
+@round_.lower(aten.round.decimals)
+@widened
+def _round(self: Array, decimals: int) -> Array:
+    # The barrier keeps XLA from dividing by way of an inexact reciprocal.
+    scale = lax.optimization_barrier(jnp.asarray(10.0 ** abs(decimals), self.dtype))
+    return jnp.round(self * scale) / scale if decimals >= 0 else jnp.round(self / scale) * scale
+
+
+frexp = host_op("frexp", dtypes=FLOATS, example=torch.frexp)
+
+
+@frexp.lower(aten.frexp.Tensor)
+def _frexp(self: Array) -> tuple[Array, Array]:
+    fraction, exponent = jnp.frexp(self.astype(jnp.promote_types(self.dtype, jnp.float32)))
+    return fraction.astype(self.dtype), exponent
+
+
+angle = host_op("angle", dtypes=(*FLOATS, torch.complex64), example=lambda x: x[2:].angle())
+
+
+@angle.lower(aten.angle.default)
+def _angle(self: Array) -> Array:
+    return jnp.angle(self) if jnp.iscomplexobj(self) else _angle_of_real(self)
+
+
+@in_floats
+def _angle_of_real(x: Array) -> Array:
+    return jnp.where(jnp.isnan(x), x, jnp.where(x < 0, math.pi, 0))
+
+
+atan2 = Fix(
+    "atan2", "promotes mixed dtypes wrongly", example=lambda x: x[3].atan2(x[2, 0].double())
+)
+xlogy = Fix("xlogy", "fails on scalars and mixed dtypes", example=lambda x: x[3].xlogy(2.5))
+erfc = Fix("erfc", "fails on integers", example=lambda x: x[3].erfc())
+erfinv = Fix("erfinv", "fails on integers", example=lambda x: x[3].erfinv())
+
+
+def _is_not_one_float(*operands: Any) -> bool:
+    return is_mixed(*operands) or not (operands[0].is_floating_point() or operands[0].is_complex())
+
+
+@atan2.compose(aten.atan2.default, when=_is_not_one_float)
+@xlogy.compose(aten.xlogy.Tensor, when=_is_not_one_float)
+@erfc.compose(aten.erfc.default, when=_is_not_one_float)
+@erfinv.compose(aten.erfinv.default, when=_is_not_one_float)
+def _on_floats(stock: Kernel, *operands: Any) -> torch.Tensor:
+    """torch_xla's own kernel, on operands that are already of the result's dtype."""
+    return stock(*_to_common_float(*operands))
+
+
+@spliced
+def _to_common_float(*operands: Array) -> list[Array]:
+    return [x.astype(result_type(*operands, inexact=True)) for x in operands]
+
+
+bool_input = Fix(
+    "bool_input",
+    "`exp`, `sin`, `sqrt` and other float functions fail on bool, or return it",
+    dtypes=(torch.bool,),
+    example=lambda x: (x.asin(), x.exp(), x.sigmoid()),
+)
+
+
+@bool_input.intercept(
+    aten.acos.default,
+    aten.acosh.default,
+    aten.asin.default,
+    aten.asinh.default,
+    aten.atan.default,
+    aten.atanh.default,
+    aten.cos.default,
+    aten.cosh.default,
+    aten.erf.default,
+    aten.exp.default,
+    aten.expm1.default,
+    aten.reciprocal.default,
+    aten.rsqrt.default,
+    aten.sigmoid.default,
+    aten.sin.default,
+    aten.sinh.default,
+    aten.sqrt.default,
+    aten.tan.default,
+    aten.tanh.default,
+)
+def _of_bool(stock: Kernel, self: torch.Tensor) -> torch.Tensor:
+    return stock(self.to(torch.get_default_dtype()) if self.dtype == torch.bool else self)
+
+
+functionalization = Fix(
+    "functionalization",
+    "`polygamma_` and `special.zeta` of a number fail; so do `lerp_` and `quantile` under `jvp`",
+    dtypes=(torch.float32, torch.float64),
+    example=lambda x: torch.func.jvp(lambda x: x.clone().lerp_(-x, x), (x[3],), (x[3],)),
+)
+
+
+@functionalization.intercept(aten.lerp_.Tensor, key="Functionalize")
+def _lerp_(
+    stock: Kernel, self: torch.Tensor, end: torch.Tensor, weight: torch.Tensor
+) -> torch.Tensor:
+    """Functionalization's check of the shapes prints a tensor, which forward mode forbids there."""
+    if in_forward_mode() and is_on_xla(self):
+        return self.copy_(torch.lerp(self, end, weight))
+    return stock(self, end, weight)
+
+
+@functionalization.intercept(aten.polygamma_.default, key="Functionalize")
+def _polygamma_(stock: Kernel, self: torch.Tensor, n: int) -> torch.Tensor:
+    """The one in-place op that has no functional form on record."""
+    return torch.polygamma(n, self, out=self) if is_on_xla(self) else stock(self, n)
+
+
+@functionalization.compose(aten.special_zeta.self_scalar)
+def _zeta_of_number(self: Number, other: torch.Tensor) -> torch.Tensor:
+    """torch would put the result where the first operand is, which for a number is the host."""
+    return torch.special.zeta(other.new_full((), self, dtype=torch.result_type(1.0, other)), other)

@@ -1,0 +1,112 @@
+"""Cholesky factors and triangular systems, by torch_xla's kernels for two older ops."""
+
+import jax.numpy as jnp
+import numpy as np
+import torch
+from jax import Array, lax
+
+from torch_bridge._dispatch.dtypes import WIDE_FLOATS
+from torch_bridge._dispatch.fix import host_op
+from torch_bridge._fixes.arguments import aten
+from torch_bridge._graph.plans import spliced
+from torch_bridge._graph.splice import is_on_xla, stored_as
+from torch_bridge._runtime.dispatcher import with_views
+
+
+def _square(x: torch.Tensor) -> torch.Tensor:
+    return x[3, :4].view(2, 2).abs()
+
+
+def _are_real_matrices(*values: object) -> bool:
+    tensors = [value for value in values if isinstance(value, torch.Tensor)]
+    return all(is_on_xla(x) and x.numel() and _is_full_float(x.dtype) for x in tensors)
+
+
+def _is_full_float(dtype: torch.dtype) -> bool:
+    """Under XLA_USE_BF16 the host is far more exact than these kernels."""
+    return not dtype.is_complex and stored_as(dtype).itemsize == dtype.itemsize
+
+
+cholesky = host_op(
+    "cholesky",
+    dtypes=WIDE_FLOATS,
+    example=lambda x: (
+        torch.linalg.cholesky_ex(_square(x), upper=True),
+        torch.linalg.cholesky_ex(-_square(x)).info,
+        torch.cholesky_inverse(_square(x), upper=True),
+    ),
+)
+
+
+@cholesky.compose(aten.linalg_cholesky_ex.default, when=_are_real_matrices)
+@with_views
+def _linalg_cholesky_ex(
+    self: torch.Tensor, upper: bool, check_errors: bool
+) -> tuple[torch.Tensor, torch.Tensor]:
+    lower = self.mT if upper else self
+    factor, info = _checked(lower, aten.cholesky(lower))
+    if check_errors:
+        aten._linalg_check_errors(info, "linalg.cholesky_ex", is_matrix=self.ndim == 2)
+    return factor.mT if upper else factor, info
+
+
+@spliced
+def _checked(a: Array, factor: Array) -> tuple[Array, Array]:
+    """XLA answers a matrix that has no factor with NaN, so a slower way finds where it fails."""
+    sound = (factor.diagonal(0, -2, -1) > 0).all()
+    no_fault = jnp.zeros(a.shape[:-2], np.int32)
+    return lax.cond(sound, lambda: (jnp.tril(factor), no_fault), lambda: _by_columns(a))
+
+
+def _by_columns(a: Array) -> tuple[Array, Array]:
+    """The factor as far as it exists, and the order of the first minor that is not positive."""
+    columns = jnp.arange(a.shape[-1], dtype=np.int32)
+
+    def step(k: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        a, info = state
+        column = lax.dynamic_index_in_dim(a, k, -1)
+        pivot = lax.dynamic_index_in_dim(column, k, -2)
+        info = jnp.where((info == 0) & ~(pivot[..., 0, 0] > 0), k + 1, info)
+        column = column / jnp.sqrt(pivot)
+        done = jnp.where(columns == k, column, jnp.where(columns > k, a - column * column.mT, a))
+        return jnp.where(info[..., None, None] == 0, done, a), info
+
+    state = a, jnp.zeros(a.shape[:-2], np.int32)
+    factor, info = lax.fori_loop(np.int32(0), np.int32(len(columns)), step, state)
+    return jnp.tril(factor), info
+
+
+@cholesky.compose(aten._cholesky_solve_helper.default, when=_are_real_matrices)
+@with_views
+def _cholesky_solve(self: torch.Tensor, A: torch.Tensor, upper: bool) -> torch.Tensor:
+    lower = A.mT if upper else A
+    return _solve(lower.mT, _solve(lower, self, upper=False), upper=True)
+
+
+@cholesky.compose(aten.cholesky_inverse.default, when=_are_real_matrices)
+def _cholesky_inverse(self: torch.Tensor, upper: bool) -> torch.Tensor:
+    identity = torch.eye(self.shape[-1], dtype=self.dtype, device=self.device)
+    return _cholesky_solve(identity, self, upper)
+
+
+solve_triangular = host_op(
+    "solve_triangular",
+    dtypes=WIDE_FLOATS,
+    example=lambda x: torch.linalg.solve_triangular(_square(x), x[2:], upper=True),
+)
+
+
+@solve_triangular.compose(aten.linalg_solve_triangular.default, when=_are_real_matrices)
+@with_views
+def _linalg_solve_triangular(
+    self: torch.Tensor, B: torch.Tensor, upper: bool, left: bool, unitriangular: bool
+) -> torch.Tensor:
+    if left:
+        return _solve(self, B, upper, unitriangular)
+    return _solve(self.mT, B.mT, not upper, unitriangular).mT
+
+
+def _solve(a: torch.Tensor, b: torch.Tensor, upper: bool, unit: bool = False) -> torch.Tensor:
+    batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    a, b = (x.expand(*batch, *x.shape[-2:]) for x in (a, b))
+    return aten.triangular_solve(b, a, upper, False, unit)[0]

@@ -1,0 +1,1 @@
+"""Fixes of how tensors are laid out, copied and read."""

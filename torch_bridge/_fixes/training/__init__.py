@@ -1,0 +1,1 @@
+"""Fixes of module moves, optimizers, checkpointing and random state."""

@@ -1,0 +1,1 @@
+"""All private API of torch and torch_xla, and their flags."""

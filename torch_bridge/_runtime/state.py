@@ -1,0 +1,110 @@
+"""The private API for state beside a tensor's values: identity, seeds, modes and recomputation."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import torch.utils.checkpoint
+
+from torch_bridge._runtime import xla
+from torch_bridge._runtime.dispatcher import OpOverload
+
+CpuGenerator = torch._C.Generator
+Tensors = dict[str, Any]
+
+
+def own_tensors(module: torch.nn.Module) -> tuple[Tensors, Tensors]:
+    """The module's own tables of parameters and buffers, where an entry may be None."""
+    return module._parameters, module._buffers
+
+
+def has_own_dispatch(tensor: torch.Tensor) -> bool:
+    return torch._C._dispatch_keys(tensor).has(torch.DispatchKey.Python)
+
+
+def write_count(tensor: torch.Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def take_contents(tensor: torch.Tensor, source: torch.Tensor) -> None:
+    """Give `tensor` the data and gradient of `source`. Its class, attributes and hooks stay.
+
+    `torch.utils.swap_tensors` would refuse a tensor that has a weak reference, or is in a graph.
+    """
+    torch._C._swap_tensor_impl(tensor, source)
+    for name in ("_backward_hooks", "_post_accumulate_grad_hooks"):
+        if (hooks := getattr(tensor, name)) is not None:
+            setattr(tensor, name, hooks)  # which attaches them to the new contents
+
+
+@functools.cache
+def view_ops() -> list[OpOverload]:
+    """The views of dense tensors that functionalization has a kernel for."""
+    ops = []
+    for qualified in torch._C._dispatch_get_registrations_for_dispatch_key("Functionalize"):
+        space, _, full_name = qualified.partition("::")
+        name, _, overload = full_name.partition(".")
+        if space == "aten" and "nested" not in name:
+            ops.append(getattr(getattr(torch.ops.aten, name), overload or "default"))
+    return [op for op in ops if op.is_view]
+
+
+def call_outside_inference_mode(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call `fn` so that it makes ordinary tensors, with autograd as far off as it is now."""
+    keys = (
+        torch._C._dispatch_tls_local_include_set(),
+        torch._C._dispatch_tls_local_exclude_set(),
+    )
+    with torch._C._InferenceMode(False), torch._C._ForceDispatchKeyGuard(*keys):
+        torch._C._set_grad_enabled(False)  # the first guard puts it back
+        return fn(*args, **kwargs)
+
+
+def devices_are_chosen() -> bool:
+    """Whether we can name a device without starting the runtime, or ruling out `use_spmd()`."""
+    return xla.is_started() and xla.torch_xla()._XLAC._xla_get_spmd_config_is_locked()
+
+
+def local_devices() -> list[str]:
+    return [f"xla:{i}" for i, _ in enumerate(xla.torch_xla()._XLAC._xla_get_devices())]
+
+
+def device_seed(device: str) -> int:
+    """What the next draw follows from."""
+    return xla.torch_xla()._XLAC._xla_get_rng_seed(device)
+
+
+def seed_device(seed: int, device: str) -> None:
+    xla.torch_xla()._XLAC._xla_set_rng_seed(seed, device)
+
+
+def optimization_barrier(tensors: list[torch.Tensor]) -> None:
+    """From now on, XLA can use none of `tensors` until it has computed them all."""
+    xla.torch_xla()._XLAC._xla_optimization_barrier_(tensors)
+
+
+def after_backward(callback: Callable[[], None]) -> None:
+    torch.autograd.Variable._execution_engine.queue_callback(callback)
+
+
+@contextlib.contextmanager
+def around_checkpoint(fn: Callable[..., Any]) -> Iterator[None]:
+    """Make `checkpoint` call `fn(original, ...)`, under whatever name it was imported.
+
+    It looks up its own body at each call, in an attribute where it caches it for torch.compile.
+    """
+    body, cache = torch.utils.checkpoint.checkpoint, "__dynamo_disable"
+    while hasattr(body, "__wrapped__"):
+        body = body.__wrapped__
+
+    def checkpoint(*args: Any, **kwargs: Any) -> Any:
+        return fn(body, *args, **kwargs)
+
+    before = getattr(body, cache, None)
+    setattr(body, cache, torch._disable_dynamo(checkpoint))
+    try:
+        yield
+    finally:
+        setattr(body, cache, before)
