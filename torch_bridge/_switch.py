@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from torch_bridge import _fixes
 from torch_bridge._dispatch.fix import FIXES, Fix
-from torch_bridge._dispatch.installation import install
+from torch_bridge._dispatch.rules import install
 from torch_bridge._graph.scalars import forget_scalars
 from torch_bridge._runtime import xla
 
@@ -37,7 +37,7 @@ def enable(only: Names = None, skip: Names = None, *, strict: bool = False) -> N
     the XLA runtime. Names are those of the op table, which `python -m torch_bridge ops` prints.
 
     Args:
-        only: The fixes to turn on; all by default. The guards that they need come on with them.
+        only: The fixes to turn on; all by default. Those that they need come on with them.
         skip: Fixes to leave off.
         strict: Also refuse the dtypes and devices that the CPU refuses, and check at each
             `torch_xla.sync()` that the compiled program is the right one, which is slow.
@@ -86,6 +86,8 @@ def select_fixes(only: Names, skip: Names) -> frozenset[str]:
     chosen = frozenset(all_fixes()) if only is None else _known(only)
     if chosen:
         chosen |= {name for name, fix in all_fixes().items() if fix.guard}
+    while needed := {name for fix in chosen for name in all_fixes()[fix].needs} - chosen:
+        chosen |= needed
     return chosen if skip is None else chosen - _known(skip)
 
 

@@ -25,7 +25,7 @@ OTHER_NAMES = {
 
 
 def operators_for(fix) -> set[str]:
-    names = {fix.name, *(binding.op.overloadpacket.__name__ for binding in fix.bindings)}
+    names = {fix.name, *(op.overloadpacket.__name__ for op in fix.ops)}
     stems, other = {AFFIXES.sub("", name) for name in names}, OTHER_NAMES.get(fix.name, "")
     return {
         key for key, known in _aten_names().items() if stems & known or re.fullmatch(other, key)

@@ -74,12 +74,12 @@ def result_of(cell):
     return Result(cell.check, cell.op, cell.column, "ours", SEED, verdict)
 
 
-@pytest.mark.parametrize("name", [name for name, fix in all_fixes().items() if fix.bindings])
+@pytest.mark.parametrize("name", [name for name, fix in all_fixes().items() if fix.ops])
 def test_matches_the_cpu_on_the_device(name, cells_for):
     fix = all_fixes()[name]
     results = [result_of(cell) for cell in cells_for(fix)]
     assert any(result.verdict.tried for result in results) == (name not in NOT_IN_OPINFO.split())
 
-    expected = recorded().with_bound({binding.op.name() for binding in fix.bindings})
+    expected = recorded().with_bound({op.name() for op in fix.ops})
     surprises = [f"{r.op} {r.column}: {s}" for r in results for s in expected.surprises(r)]
     assert not surprises, "\n".join(surprises)

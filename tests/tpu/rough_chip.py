@@ -15,8 +15,8 @@ from torch.utils._pytree import tree_map_only
 import torch_bridge
 from stablehlo import _jax_internals
 from torch_bridge._cli.checks import attempt, dtypes_of, subjects
-from torch_bridge._dispatch.installation import override
-from torch_bridge._dispatch.kernels import kernel_at
+from torch_bridge._dispatch.kernels import ruled
+from torch_bridge._dispatch.stacks import Height
 
 aten = torch.ops.aten
 # The largest errors in float32, in units in the last place, from JAX's table of accuracy.
@@ -47,22 +47,17 @@ def roughen_modules():
 
 def rough_kernels():
     """In torch_xla's own ops. Products round their operands to bfloat16."""
-    keys = torch.DispatchKeySet(torch.DispatchKey.XLA)
+    factors = {getattr(aten, in_torch).default: factor(name) for name, in_torch in IN_TORCH.items()}
 
-    def function(op, factor):
-        stock = kernel_at(op, "XLA")
-        return lambda x: stock(keys, x) * factor if x.dtype == torch.float32 else stock(keys, x)
+    def rounded(x):
+        return (x * (1 + 2.0**-8)) if x.dtype == torch.float32 else x
 
-    def product(op):
-        def rounded(x):
-            return (x * (1 + 2.0**-8)) if x.dtype == torch.float32 else x
+    def rough(op, stock, x, *values):
+        if op in factors:
+            return stock(x) * factors[op] if x.dtype == torch.float32 else stock(x)
+        return stock(*tree_map_only(torch.Tensor, rounded, (x, *values)))
 
-        stock = kernel_at(op, "XLA")
-        return lambda *args, **kw: stock(keys, *tree_map_only(torch.Tensor, rounded, args), **kw)
-
-    for name, in_torch in IN_TORCH.items():
-        yield (op := getattr(aten, in_torch).default), "XLA", function(op, factor(name))
-    yield from ((op.default, "XLA", product(op.default)) for op in PRODUCTS)
+    return ruled([*factors, *(op.default for op in PRODUCTS)], "XLA", rough, Height.BENEATH_FIXES)
 
 
 def alarms(names, every_dtype):
@@ -105,7 +100,7 @@ def main():
     options = parser.parse_args()
     pretend()
     roughen_modules()
-    with override(rough_kernels()), torch_bridge.enabled():
+    with rough_kernels(), torch_bridge.enabled():
         found = [*alarms(options.names, options.all_dtypes), *blind_spots()]
     print(*found, f"{len(found)} problems", sep="\n")
     return bool(found)

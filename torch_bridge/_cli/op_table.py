@@ -15,7 +15,7 @@ def op_table() -> str:
         "| --- " * 4 + "|",
     ]
     for name, fix in sorted(all_fixes().items()):
-        targets = [b.op.overloadpacket.__name__ for b in fix.bindings]
+        targets = [binding.op.overloadpacket.__name__ for binding in fix.bindings]
         ops = dict.fromkeys(f"`{name}`" for name in (*targets, *(p.target for p in fix.patches)))
         on_host = ("runs partly on the host" if fix.fault else "runs on the host") * fix.on_host
         fault = "; ".join(filter(None, [fix.fault.replace("|", r"\|"), on_host]))

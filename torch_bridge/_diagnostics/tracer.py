@@ -5,17 +5,16 @@ import contextlib
 import dataclasses
 import functools
 import sys
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Self
 
 import torch
 
-from torch_bridge import _switch
 from torch_bridge._diagnostics.call import Call, spread
 from torch_bridge._diagnostics.sites import Locator, Place, Site
-from torch_bridge._dispatch.installation import override
-from torch_bridge._dispatch.kernels import kernel_at
+from torch_bridge._dispatch.kernels import ruled
+from torch_bridge._dispatch.schema import by_position
+from torch_bridge._dispatch.stacks import Height
 from torch_bridge._runtime import xla
 from torch_bridge._runtime.dispatcher import (
     OpOverload,
@@ -25,7 +24,6 @@ from torch_bridge._runtime.dispatcher import (
     is_tracing_without_data,
     without_dispatch_modes,
 )
-from torch_bridge._switch import all_fixes
 
 _AFTER_IN_PLACE_OP = torch.ops.aten._propagate_xla_data.default
 
@@ -54,7 +52,10 @@ class Tracer(TorchDispatchMode, abc.ABC):
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
             if self._on_xla:
-                stack.enter_context(_own_autograd.intercepted())
+                xla.torch_xla()  # which registers the kernels
+                stack.enter_context(
+                    ruled(xla.ops_with_own_autograd(), "AutogradXLA", _whole, Height.BENEATH_FIXES)
+                )
             stack.enter_context(torch.autograd.set_multithreading_enabled(False))
             self._locator = Locator()
             super().__enter__()
@@ -144,46 +145,11 @@ def _in_place_name(op: OpOverload) -> str:
     return str(getattr(in_place, op._overloadname, op))
 
 
-class _OwnAutograd:
+def _whole(op: OpOverload, stock: Callable[..., Any], keys: Any, *values: Any) -> Any:
     """Brings tracers the ops that torch_xla takes apart, or computes, before a mode sees them."""
-
-    def __init__(self) -> None:
-        self._lock, self._users = threading.Lock(), 0
-
-    @contextlib.contextmanager
-    def intercepted(self) -> Iterator[None]:
-        with self._lock:
-            if not self._users:
-                self._installed = self._install()
-            self._users += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._users -= 1
-                if not self._users:
-                    self._installed.close()
-
-    def _install(self) -> contextlib.ExitStack:
-        xla.torch_xla()
-        key = "AutogradXLA"
-        fixes = (all_fixes()[name] for name in _switch.active_fixes())
-        fixed = {b.op for fix in fixes for b in fix.bindings if b.key == key}
-        return override(
-            (op, key, functools.partial(self._kernel, op, kernel_at(op, key)))
-            for op in set(xla.ops_with_own_autograd()) - fixed
-        )
-
-    @staticmethod
-    def _kernel(
-        op: OpOverload, stock: Callable[..., Any], keys: Any, /, *args: Any, **kwargs: Any
-    ) -> Any:
-        tracers = [mode for mode in dispatch_modes() if isinstance(mode, Tracer)]
-        if not tracers:
-            return stock(keys, *args, **kwargs)
-        without_modes = keys.remove(torch.DispatchKey.Python)
-        run = functools.partial(stock, without_modes, *args, **kwargs)
-        return tracers[-1].observe_whole(Call(op, args, kwargs), run)
-
-
-_own_autograd = _OwnAutograd()
+    tracers = [mode for mode in dispatch_modes() if isinstance(mode, Tracer)]
+    if not tracers:
+        return stock(keys, *values)
+    call = by_position(op, lambda *args, **kwargs: Call(op, args, kwargs))(*values)
+    run = functools.partial(stock, keys.remove(torch.DispatchKey.Python), *values)
+    return tracers[-1].observe_whole(call, run)

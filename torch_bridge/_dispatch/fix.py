@@ -10,8 +10,7 @@ import torch
 
 from torch_bridge._dispatch import schema
 from torch_bridge._dispatch.dtypes import REALS
-from torch_bridge._dispatch.patching import replaced
-from torch_bridge._runtime.dispatcher import OpOverload, decomposition_table, with_views
+from torch_bridge._runtime.dispatcher import OpOverload
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 # The kernel that a binding replaces. It takes a value for every parameter, by position.
@@ -19,10 +18,10 @@ Kernel = Callable[..., Any]
 # Says whether a signature needs the fix; if not, torch_xla's kernel runs. It is asked once for
 # each signature, for the arguments that it names, and may tell scalars only from 0 and 1.
 Condition = Callable[..., Any]
-Kind = Literal["lower", "compose", "intercept", "around_autograd", "route"]
+Kind = Literal["lower", "compose", "wrap"]
 
 FIXES: dict[str, "Fix"] = {}
-_BOUND: set[tuple[OpOverload, str]] = set()
+_COMPUTED: set[OpOverload] = set()
 
 
 class Binder(Protocol):
@@ -40,15 +39,16 @@ class Binding(NamedTuple):
     function: Callable[..., Any]
     when: Condition | None = None
     static: frozenset[str] = frozenset()
+    provided: Callable[[], bool] = lambda: True
     float64_on_tpu: bool = True
     beyond_cpu: tuple[torch.dtype, ...] = ()
 
 
 class Patch(NamedTuple):
-    """A change outside the dispatcher, which lasts as long as the context that `apply` gives."""
+    """A hook for the Python function whose dotted name is `target`."""
 
     target: str
-    apply: Callable[[], contextlib.AbstractContextManager[Any]]
+    function: Callable[..., Any]
     strict_only: bool = False
 
 
@@ -65,6 +65,8 @@ class Fix:
         float64_on_tpu: Whether the bindings serve float64 on a TPU, which only emulates it.
         beyond_cpu: Dtypes other than floats that `lower` serves though the CPU refuses them.
         guard: Whether other fixes would do harm without this one, so that it comes on with any.
+        needs: The names of the fixes that come on with this one.
+        while_on: Gives a context for state of the fix's own, which lasts as long as the fix is on.
     """
 
     name: str
@@ -76,6 +78,8 @@ class Fix:
     float64_on_tpu: bool = True
     beyond_cpu: tuple[torch.dtype, ...] = ()
     guard: bool = False
+    needs: tuple[str, ...] = ()
+    while_on: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
     bindings: list[Binding] = dataclasses.field(default_factory=list, init=False)
     patches: list[Patch] = dataclasses.field(default_factory=list, init=False)
 
@@ -85,76 +89,51 @@ class Fix:
         if FIXES.setdefault(self.name, self) is not self:
             raise ValueError(f"the fix {self.name!r} is defined twice")
 
+    @property
+    def ops(self) -> list[OpOverload]:
+        """The ops whose results the fix decides, which a cast for autocast does not."""
+        return [binding.op for binding in self.bindings if binding.key != "AutocastXLA"]
+
     def lower(
         self, *ops: OpOverload, when: Condition | None = None, static: Collection[str] = ()
     ) -> Binder:
         """Bind a JAX function. Scalars reach it as arrays, except those named in `static`."""
-        return self._binder(ops, "XLA", "lower", when, static)
+        return self._binder(ops, "XLA", "lower", when=when, static=frozenset(static))
 
     def compose(self, *ops: OpOverload, when: Condition | None = None) -> Binder:
         """Bind a torch function. A first parameter named `stock` gets torch_xla's kernel.
 
-        It runs below functionalization: use `view_copy` and its kin, or `with_views`.
+        It runs below autocast and functionalization: use `view_copy`, or `with_views`.
         """
-        return self._binder(ops, "XLA", "compose", when)
+        return self._binder(ops, "XLA", "compose", when=when)
 
-    def decompose(self, *ops: OpOverload, when: Condition | None = None) -> None:
-        """Bind torch's own decomposition of each op."""
-        for op in ops:
-            function = with_views(schema.by_position(op, decomposition_table[op]))
-            self._add(Binding(op, "XLA", "compose", function, when))
-
-    def intercept(self, *ops: OpOverload, key: str = "XLA") -> Binder:
-        """Like `compose`, but the function sees every call, and the CPU checks none."""
-        return self._binder(ops, key, "intercept")
-
-    def around_autograd(self, *ops: OpOverload) -> Binder:
-        """Bind a torch function above autograd. Its `stock` is torch's kernel, not torch_xla's."""
-        return self._binder(ops, "AutogradXLA", "around_autograd")
-
-    def use_torch_autograd(self, *ops: OpOverload) -> None:
-        """Set aside kernels of torch_xla's that go around the fix, or around the derivative."""
-        self.around_autograd(*ops)(_unchanged)
-
-    def route(self, *ops: OpOverload, key: str) -> Binder:
-        """Bind `fn(op, stock, keys, *args, **kwargs)` for many ops; `stock` takes the keys too.
-
-        At the key "XLA", `fn` gets no keys.
-        """
-        return self._binder(ops, key, "route")
-
-    def replace(self, target: str, *, strict_only: bool = False) -> Binder:
-        """Put a function in place of `target`, a dotted name. It takes the original first."""
-
-        def bind(fn: Function) -> Function:
-            apply = functools.partial(replaced, target, fn)
-            self.patches.append(Patch(target, apply, strict_only))
-            return fn
-
-        return bind
-
-    def patch(self, target: str) -> Binder:
-        """Bind a generator function that changes `target`, yields, and puts it back."""
-
-        def bind(fn: Function) -> Function:
-            self.patches.append(Patch(target, contextlib.contextmanager(fn)))
-            return fn
-
-        return bind
-
-    def _binder(
+    def wrap(
         self,
-        ops: tuple[OpOverload, ...],
-        key: str,
-        kind: Kind,
-        when: Condition | None = None,
-        static: Collection[str] = (),
+        *targets: OpOverload | str,
+        key: str = "XLA",
+        provided: Callable[[], bool] = lambda: True,
+        strict_only: bool = False,
     ) -> Binder:
+        """Bind a function that sees every call of ops at `key`, or of functions by dotted name.
+
+        A function's hook takes `stock` first. An op's rule may begin with any of `op`, `stock` and
+        `keys`, in that order; one that takes the dispatch keys hands them on to `stock` itself.
+        The CPU checks no call. `provided` is asked as the fix is turned on.
+        """
+        names = [target for target in targets if isinstance(target, str)]
+        if not names:
+            return self._binder(targets, key, "wrap", provided=provided)
+
+        def bind(fn: Function) -> Function:
+            self.patches.extend(Patch(name, fn, strict_only) for name in names)
+            return fn
+
+        return bind
+
+    def _binder(self, ops: tuple[Any, ...], key: str, kind: Kind, **options: Any) -> Binder:
         def bind(fn: Function) -> Function:
             for op in ops:
-                if kind != "route":
-                    schema.check_function(op, fn, leading=schema.takes_stock(fn))
-                self._add(Binding(op, key, kind, fn, when, frozenset(static)))
+                self._add(Binding(op, key, kind, fn, **options))
             return fn
 
         if not ops or not all(isinstance(op, OpOverload) for op in ops):
@@ -162,12 +141,14 @@ class Fix:
         return bind
 
     def _add(self, binding: Binding) -> None:
+        schema.check_function(binding.op, binding.function)
         schema.check_names(binding.op, binding.static)
         if binding.when is not None:
             schema.arguments_for(binding.op, binding.when)
-        if (binding.op, binding.key) in _BOUND:
-            raise ValueError(f"{binding.op} is bound twice")
-        _BOUND.add((binding.op, binding.key))
+        if binding.kind != "wrap":
+            if binding.op in _COMPUTED:
+                raise ValueError(f"{binding.op} is bound twice; a second fix can only wrap it")
+            _COMPUTED.add(binding.op)
         self.bindings.append(
             binding._replace(float64_on_tpu=self.float64_on_tpu, beyond_cpu=self.beyond_cpu)
         )
@@ -175,7 +156,3 @@ class Fix:
 
 # The fix for an op that torch_xla runs on the host, where it gives the CPU's result.
 host_op = functools.partial(Fix, on_host=True, float64_on_tpu=False)
-
-
-def _unchanged(stock: Kernel, *values: Any) -> Any:
-    return stock(*values)

@@ -6,13 +6,15 @@ from typing import Any
 import torch
 
 from torch_bridge._dispatch import schema
+from torch_bridge._dispatch.blame import not_ours, passing_on
 from torch_bridge._dispatch.cpu_check import check_on_cpu
 from torch_bridge._dispatch.dtypes import FLOATS, REALS
 from torch_bridge._dispatch.fix import Binding, Kernel
 from torch_bridge._graph.plans import Plan, splice_plan
+from torch_bridge._graph.scalars import as_tensor
 from torch_bridge._graph.splice import is_beyond_device, is_on_xla
 from torch_bridge._runtime import xla
-from torch_bridge._runtime.dispatcher import OpOverload
+from torch_bridge._runtime.dispatcher import OpOverload, parameters_of, without_autocast
 
 
 def make_plan(binding: Binding, stock: Kernel, values: tuple[Any, ...], *, strict: bool) -> Plan:
@@ -20,11 +22,11 @@ def make_plan(binding: Binding, stock: Kernel, values: tuple[Any, ...], *, stric
     op = binding.op
     tensors = [value for value in values if isinstance(value, torch.Tensor)]
     if strict or not all(is_on_xla(tensor) or tensor.is_cpu for tensor in tensors):
-        _check_devices(op, values)
+        passing_on(_check_devices)(op, values)
     is_backward = "backward" in op.__name__  # autograd passes what the forward op accepted
-    refusal = None if is_backward else check_on_cpu(op, values)
+    refusal = None if is_backward else passing_on(check_on_cpu)(op, values)
     if refusal and strict:
-        raise refusal
+        raise not_ours(refusal)
     if not _needs_fix(binding, values) or any(_is_beyond(binding, t.dtype) for t in tensors):
         return stock
     # Floats of any width and mix, as autocast makes them, have an obvious meaning.
@@ -32,8 +34,9 @@ def make_plan(binding: Binding, stock: Kernel, values: tuple[Any, ...], *, stric
     if refusal and not (binding.kind == "lower" and _data_dtypes(op, values) <= meaningful):
         return _or_raise(stock, refusal)
     if binding.kind == "compose":
-        takes_stock = schema.takes_stock(binding.function)
-        return functools.partial(binding.function, stock) if takes_stock else binding.function
+        given = {"op": op, "stock": stock}
+        leading = [given[name] for name in schema.leading_parameters(binding.function)]
+        return without_autocast(functools.partial(binding.function, *leading))
     traced = schema.traced_parameters(op, binding.static)
     try:
         return splice_plan(op.__name__, binding.function, values, traced)
@@ -44,6 +47,21 @@ def make_plan(binding: Binding, stock: Kernel, values: tuple[Any, ...], *, stric
         if not dtypes <= {*REALS} or (is_backward and len(dtypes & {*FLOATS}) > 1):
             return stock  # our function lacks these dtypes
         raise
+
+
+def taking_numbers(op: OpOverload, stock: Kernel) -> Kernel:
+    """The dispatcher hands us `x * 2` with a number for a tensor, but takes none back."""
+    if [str(parameter.type) for parameter in parameters_of(op)[:2]] != ["Tensor", "Tensor"]:
+        return stock
+
+    def kernel(left: Any, right: Any, *rest: Any) -> Any:
+        if not isinstance(right, torch.Tensor):
+            right = as_tensor(right, beside=left)
+        elif not isinstance(left, torch.Tensor):
+            left = as_tensor(left, beside=right)
+        return stock(left, right, *rest)
+
+    return kernel
 
 
 def _is_beyond(binding: Binding, dtype: torch.dtype) -> bool:
@@ -72,7 +90,7 @@ def _or_raise(stock: Kernel, refusal: Exception) -> Plan:
         try:
             return stock(*values)
         except Exception as error:
-            raise kind(message) from error
+            raise not_ours(kind(message)) from error
 
     return plan
 

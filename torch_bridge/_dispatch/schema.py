@@ -1,6 +1,8 @@
 """Matching Python functions to the schemas of aten ops."""
 
+import functools
 import inspect
+import itertools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -19,18 +21,19 @@ def is_index(op: OpOverload, name: str) -> bool:
     return name in _INDICES or (name == "target" and "nll_loss" in op.__name__)
 
 
-def takes_stock(fn: Callable[..., Any]) -> bool:
-    """Whether the first parameter of `fn` is for the kernel that it replaces."""
-    return next(iter(inspect.signature(fn).parameters), None) == "stock"
+def leading_parameters(fn: Callable[..., Any]) -> list[str]:
+    """The parameters that `fn` has before its op's: the op, the kernel beneath, the keys."""
+    names = inspect.signature(fn).parameters
+    return list(itertools.takewhile(("op", "stock", "keys").__contains__, names))
 
 
-def check_function(op: OpOverload, fn: Callable[..., Any], *, leading: int = 0) -> None:
-    """Raise unless `fn` takes the parameters of `op`, in order, after `leading` of its own.
+def check_function(op: OpOverload, fn: Callable[..., Any]) -> None:
+    """Raise unless `fn` takes the parameters of `op`, in order, after its leading ones.
 
     The names must be the schema's, give or take an underscore at either end. Positional-only
     parameters may have any name, for a function that serves overloads whose names differ.
     """
-    signature, names = inspect.signature(fn), names_of(op)
+    signature, names, leading = inspect.signature(fn), names_of(op), len(leading_parameters(fn))
     problem = f"{fn.__name__}{signature} must take the parameters of {op}: {', '.join(names)}"
     try:
         signature.bind(*[None] * (leading + len(names)))
@@ -90,3 +93,9 @@ def by_position(op: OpOverload, call: Callable[..., Any], leading: int = 0) -> C
     return lambda *values: call(
         *values[:split], **dict(zip(keywords, values[split:], strict=False))
     )
+
+
+@functools.cache
+def positional(op: OpOverload) -> Callable[..., Any]:
+    """`op` itself, from the top of the dispatcher, taking what a rule takes."""
+    return by_position(op, op)

@@ -87,6 +87,19 @@ def dispatch_key(key: torch.DispatchKey, *, on: bool) -> contextlib.AbstractCont
     return torch._C._SetExcludeDispatchKeyGuard(key, not on)
 
 
+def without_autocast(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """`fn`, for use in a kernel. Autocast has had its say on the op, and has none on its parts."""
+    key, is_on = key_named("AutocastXLA"), torch.is_autocast_enabled
+
+    def uncast(*values: Any) -> Any:
+        if not is_on("xla"):
+            return fn(*values)
+        with dispatch_key(key, on=False):
+            return fn(*values)
+
+    return uncast
+
+
 def with_views(fn: Callable[..., Any]) -> Callable[..., Any]:
     """Let `fn` take views, and write in place, inside an XLA kernel.
 

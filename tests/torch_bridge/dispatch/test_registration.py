@@ -2,13 +2,10 @@
 
 import pytest
 import torch
-from torch_xla.debug import metrics
 
 import torch_bridge
-from counters import ops_run_on_host
-from reference import assert_same
 from torch_bridge._dispatch import fix as records
-from torch_bridge._dispatch.installation import install
+from torch_bridge._dispatch.rules import install
 
 aten = torch.ops.aten
 
@@ -17,7 +14,7 @@ aten = torch.ops.aten
 def fix(monkeypatch):
     torch_bridge.disable()
     monkeypatch.setattr(records, "FIXES", {})
-    monkeypatch.setattr(records, "_BOUND", set())
+    monkeypatch.setattr(records, "_COMPUTED", set())
     return records.Fix("trial", on_host=True, example=torch.clone)
 
 
@@ -41,15 +38,6 @@ def test_an_op_is_bound_once(fix):
     fix.lower(aten.neg.default)(lambda self: -self)
     with pytest.raises(ValueError, match="bound twice"):
         fix.compose(aten.neg.default)(lambda self: self)
-
-
-def test_a_decomposition_keeps_an_op_on_the_device(fix, device):
-    fix.decompose(aten.renorm.default)
-    x = torch.arange(6.0).view(2, 3)
-    metrics.clear_counters()
-    with install(fix, strict=False):
-        assert_same(x.to(device).renorm(2, 0, 3), x.renorm(2, 0, 3))
-    assert ops_run_on_host() == []
 
 
 def test_an_error_names_the_fix_and_keeps_its_type(fix, device):

@@ -16,7 +16,7 @@ from torch_bridge._switch import all_fixes
 
 def fix_that_binds(op: object, key: str | None = None) -> str | None:
     """The fix, off now, that replaces `op` at the dispatch key `key`, or at any."""
-    off = _fixes_off()
+    off = [fix for fix in _fixes_off() if op in fix.ops]
     bound = (f.name for f in off for b in f.bindings if b.op is op and key in (None, b.key))
     return next(bound, None)
 

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import functools
 import sys
 import textwrap
 import traceback
@@ -12,14 +11,14 @@ from typing import Any
 import torch
 
 from torch_bridge._diagnostics.sites import is_users
-from torch_bridge._dispatch import kernels
-from torch_bridge._dispatch.installation import override
-from torch_bridge._dispatch.patching import replaced
+from torch_bridge._dispatch.kernels import ruled
+from torch_bridge._dispatch.patching import hooked
+from torch_bridge._dispatch.rules import fixes_used
+from torch_bridge._dispatch.stacks import Height
 from torch_bridge._runtime import xla
-from torch_bridge._runtime.dispatcher import current_autograd_node, never_compile
+from torch_bridge._runtime.dispatcher import current_autograd_node
 from torch_bridge._switch import all_fixes
 
-_XLA = torch.DispatchKeySet(torch.DispatchKey.XLA)
 _ITEM = "aten::_local_scalar_dense"
 _UNKNOWN = "at an unknown line"
 
@@ -33,25 +32,23 @@ class Usage(contextlib.ExitStack):
     def __init__(self) -> None:
         super().__init__()
         self._metrics = xla.torch_xla().debug.metrics
-        self._fixes = kernels.record_fixes_used()
+        fixes_used.clear()
         self._counts = self._host_counts()
         self._on_host: collections.Counter[tuple[str, str]] = collections.Counter()
-        op = torch.ops.aten._to_cpu.default
 
         def fetch(stock: Callable[..., Any], *args: Any) -> Any:
             """torch_xla counts an op that it runs on the host, then fetches its operands."""
             self._note_host_ops(_place())
             return stock(*args)
 
-        never_compile(fetch)
-        to_cpu = functools.partial(fetch, kernels.kernel_at(op, "XLA"), _XLA)
-        self.enter_context(override([(op, "XLA", to_cpu)]))
+        to_cpu, beneath = [torch.ops.aten._to_cpu.default], Height.BENEATH_FIXES
+        self.enter_context(ruled(to_cpu, "XLA", lambda _, *values: fetch(*values), beneath))
         # The fix `read_back` fetches this way instead.
-        self.enter_context(replaced("torch_xla._XLAC._xla_get_cpu_tensors", fetch))
+        self.enter_context(hooked("torch_xla._XLAC._xla_get_cpu_tensors", fetch, beneath))
 
     def report(self) -> str:
         self._note_host_ops(_UNKNOWN)
-        fixes = ", ".join(sorted(name for name in self._fixes if not all_fixes()[name].guard))
+        fixes = ", ".join(sorted(name for name in fixes_used if not all_fixes()[name].guard))
         compiled = self._metrics.metric_data("CompileTime")
         lines = [
             *textwrap.wrap(f"Fixes used: {fixes or 'none'}", 96, subsequent_indent="  "),

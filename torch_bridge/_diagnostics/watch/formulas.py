@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from torch_bridge._dispatch.patching import replaced
+from torch_bridge._dispatch.patching import hooked
+from torch_bridge._dispatch.stacks import Height
 from torch_bridge._runtime.dispatcher import dispatch_modes
 
 Gradients = Sequence[torch.Tensor | None]
@@ -14,7 +15,7 @@ Gradients = Sequence[torch.Tensor | None]
 
 def around_formulas(
     mode: object, before: Callable[[], None], after: Callable[[Gradients], None]
-) -> contextlib.AbstractContextManager[None]:
+) -> contextlib.ExitStack:
     """Hook the backward passes that start under the dispatch mode `mode`, for the span of a block.
 
     `after` gets what the formula gave. A formula may run a backward pass, as a checkpoint does.
@@ -27,7 +28,7 @@ def around_formulas(
                 hooks.enter_context(node.register_hook(lambda given, _: after(given)))
             return stock(roots, *args, **kwargs)
 
-    return replaced("torch.autograd._engine_run_backward", run_backward)
+    return hooked("torch.autograd._engine_run_backward", run_backward, Height.ABOVE_FIXES)
 
 
 def _nodes(roots: Sequence[Any]) -> Iterator[torch.autograd.graph.Node]:

@@ -13,7 +13,9 @@ from typing import Any
 
 import torch
 
+from torch_bridge._dispatch.blame import passing_on
 from torch_bridge._dispatch.fix import Fix, Kernel
+from torch_bridge._dispatch.schema import by_position
 from torch_bridge._fixes.jagged import layout, ops, products
 from torch_bridge._fixes.jagged.functionalization import functionalized, unwrapped
 from torch_bridge._runtime import nested
@@ -94,7 +96,7 @@ def _on_xla(argument: Any) -> bool:
     return isinstance(argument, torch.Tensor) and argument.device.type == "xla"
 
 
-@jagged.replace(nested.TORCH_FUNCTION)
+@jagged.wrap(nested.TORCH_FUNCTION)
 @torch.compiler.disable
 def _torch_function(stock: Kernel, func: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The first thing that `NestedTensor.__torch_function__` tries."""
@@ -108,10 +110,10 @@ def _torch_function(stock: Kernel, func: Any, /, *args: Any, **kwargs: Any) -> A
     with contextlib.suppress(NotImplementedError):
         return stock(func, *args, **kwargs)
     with nested.without_subclass_functions():
-        return func(*args, **kwargs)
+        return passing_on(func)(*args, **kwargs)
 
 
-@jagged.replace(nested.LOOKUP)
+@jagged.wrap(nested.LOOKUP)
 @torch.compiler.disable
 def _torch_dispatch(stock: Kernel, op: OpOverload, /, *args: Any, **kwargs: Any) -> Kernel | None:
     """Look up what `NestedTensor.__torch_dispatch__` runs for `op`."""
@@ -124,14 +126,15 @@ def _torch_dispatch(stock: Kernel, op: OpOverload, /, *args: Any, **kwargs: Any)
     return functools.partial(functionalized, handler)
 
 
-@jagged.route(*_DIFFERENTIABLE, key="AutogradNestedTensor")
-@jagged.route(aten._nested_view_from_jagged.default, key="Functionalize")
+@jagged.wrap(*_DIFFERENTIABLE, key="AutogradNestedTensor")
+@jagged.wrap(aten._nested_view_from_jagged.default, key="Functionalize")
 @torch.compiler.disable
-def _to_handler(op: OpOverload, stock: Kernel, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return _HANDLERS[op](op, *args, **kwargs) if _on_xla(args) else stock(keys, *args, **kwargs)
+def _to_handler(op: OpOverload, stock: Kernel, *values: Any) -> Any:
+    handler = by_position(op, functools.partial(_HANDLERS[op], op)) if _on_xla(values) else stock
+    return handler(*values)
 
 
-@jagged.route(*_MIXED_IN_BACKWARD, key="AutogradNestedTensor")
+@jagged.wrap(*_MIXED_IN_BACKWARD, key="AutogradNestedTensor")
 @torch.compiler.disable
-def _skip_functionalization(_op: OpOverload, stock: Kernel, keys: Any, /, *args: Any) -> Any:
-    return stock(keys.remove(torch.DispatchKey.Functionalize) if _on_xla(args) else keys, *args)
+def _skip_functionalization(stock: Kernel, keys: Any, *values: Any) -> Any:
+    return stock(keys.remove(torch.DispatchKey.Functionalize) if _on_xla(values) else keys, *values)

@@ -33,7 +33,7 @@ fix = Fix("segment_reduce", on_host=True, dtypes=FLOATS, example=_example)
 
 
 # Not `lower`, whose check of the arguments knows nothing of how lengths must add up.
-@fix.intercept(aten.segment_reduce.default)
+@fix.wrap(aten.segment_reduce.default)
 def _segment_reduce(
     data: torch.Tensor,
     reduce: str,
@@ -60,7 +60,7 @@ def _segment_reduce(
     return _reduce(data, segments, are_lengths, reduce, _float(initial))
 
 
-@fix.intercept(aten._segment_reduce_backward.default)
+@fix.wrap(aten._segment_reduce_backward.default)
 def _segment_reduce_backward(
     grad: torch.Tensor,
     output: torch.Tensor,

@@ -1,19 +1,13 @@
-"""The casts that the CPU's autocast makes and torch_xla's leaves out.
+"""The casts that the CPU's autocast makes and torch_xla's leaves out."""
 
-They are a patch, not bindings: each op is still computed by whatever computed it before.
-"""
-
-import functools
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 
-from torch_bridge._dispatch.fix import Fix
-from torch_bridge._dispatch.installation import override
+from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._graph.splice import is_on_xla
-from torch_bridge._runtime.dispatcher import OpOverload, dispatch_key, key_named, never_compile
+from torch_bridge._runtime.dispatcher import OpOverload, dispatch_key, key_named
 
 aten = torch.ops.aten
 _KEY = "AutocastXLA"
@@ -107,24 +101,11 @@ autocast = Fix(
 )
 
 
-@autocast.patch('torch.autocast("xla")')
-def _add_casts() -> Iterator[None]:
-    with override((op, _KEY, _casting_kernel(op)) for op in (*IN_LOWER_PRECISION, *IN_FLOAT32)):
-        yield
-
-
-@functools.cache
-def _casting_kernel(op: OpOverload) -> Callable[..., Any]:
-    key, lowers = key_named(_KEY), op in IN_LOWER_PRECISION
-
-    def kernel(_keys: torch.DispatchKeySet, /, *args: Any, **kwargs: Any) -> Any:
-        dtype = torch.get_autocast_dtype("xla") if lowers else torch.float32
-        with dispatch_key(key, on=False):
-            options = {name: _cast(value, dtype) for name, value in kwargs.items()}
-            return op(*[_cast(value, dtype) for value in args], **options)
-
-    never_compile(kernel)
-    return kernel
+@autocast.wrap(*IN_LOWER_PRECISION, *IN_FLOAT32, key=_KEY)
+def _with_casts(op: OpOverload, stock: Kernel, *values: Any) -> Any:
+    dtype = torch.get_autocast_dtype("xla") if op in IN_LOWER_PRECISION else torch.float32
+    with dispatch_key(key_named(_KEY), on=False):
+        return stock(*[_cast(value, dtype) for value in values])
 
 
 def _cast(value: Any, dtype: torch.dtype) -> Any:

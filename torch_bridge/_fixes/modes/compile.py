@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from torch_bridge._dispatch.fix import Fix, Kernel
-from torch_bridge._dispatch.kernels import kernel_at
+from torch_bridge._dispatch.kernels import stock_kernel
 from torch_bridge._fixes.arguments import aten
 from torch_bridge._graph.splice import is_on_xla
 from torch_bridge._runtime.transforms import is_traced, real_inputs
@@ -32,23 +32,21 @@ compiled_views = Fix(
 )
 
 
-@compiled_views.intercept(aten.as_strided_.default)
+@compiled_views.wrap(aten.as_strided_.default)
 def _as_strided_(stock: Kernel, self: torch.Tensor, *layout: Any) -> torch.Tensor:
     """The CPU's kernel only sets the sizes and strides, which is all that a stand-in has."""
     if is_traced(self):
-        return kernel_at(aten.as_strided_.default, "CPU")(_CPU, self, *layout)
+        return stock_kernel(aten.as_strided_.default, "CPU")(_CPU, self, *layout)
     return stock(self, *layout)
 
 
-@compiled_views.intercept(aten.alias_copy.default, aten.detach_copy.default, key="Functionalize")
+@compiled_views.wrap(aten.alias_copy.default, aten.detach_copy.default, key="Functionalize")
 def _copy(stock: Kernel, self: torch.Tensor) -> torch.Tensor:
     """torch_xla adds no node, and then compiles nothing for a graph that has no other."""
     return self.clone() if is_on_xla(self) else stock(self)
 
 
-@compiled_views.replace(
-    "torch._functorch._aot_autograd.runtime_wrappers.compute_overlapping_inputs"
-)
+@compiled_views.wrap("torch._functorch._aot_autograd.runtime_wrappers.compute_overlapping_inputs")
 def _overlapping_inputs(stock: Kernel, config: Any, inputs: list[Any], aliases: list[int]) -> Any:
     """To Python every XLA view starts at 0, so its stand-in overlaps all others of its base."""
     if all(inputs[i].device.type == "xla" for i in aliases):

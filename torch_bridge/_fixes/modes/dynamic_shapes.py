@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from torch_bridge._dispatch.fix import Fix, Kernel
-from torch_bridge._dispatch.kernels import suspended_by
+from torch_bridge._dispatch.rules import suspended_by
 from torch_bridge._graph.splice import is_on_xla
 from torch_bridge._runtime import xla
 
@@ -32,14 +32,14 @@ dynamic_shapes = Fix(
 )
 
 
-@dynamic_shapes.replace("torch_xla._XLAC._xla_mark_dynamic")
+@dynamic_shapes.wrap("torch_xla._XLAC._xla_mark_dynamic")
 def _mark_dynamic(stock: Kernel, tensor: torch.Tensor, dim: int) -> None:
     stock(tensor, dim)
     suspended_by.add(id(tensor))
     weakref.finalize(tensor, suspended_by.discard, id(tensor))
 
 
-@dynamic_shapes.replace("torch_xla.stablehlo._exported_program_to_stablehlo_bundle")
+@dynamic_shapes.wrap("torch_xla.stablehlo._exported_program_to_stablehlo_bundle")
 def _export(stock: Kernel, *args: Any, **kwargs: Any) -> Any:
     try:
         return stock(*args, **kwargs)

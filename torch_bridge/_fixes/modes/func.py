@@ -9,6 +9,7 @@ from jax import Array
 
 from torch_bridge._dispatch.dtypes import WIDE_FLOATS
 from torch_bridge._dispatch.fix import Fix, Kernel
+from torch_bridge._dispatch.kernels import torch_autograd
 from torch_bridge._fixes.arguments import aten, is_complex
 from torch_bridge._graph.plans import spliced
 from torch_bridge._runtime import xla
@@ -21,7 +22,7 @@ lost_gradients = Fix(
     example=lambda x: torch.func.jacrev(torch.diag)(x[3]),
 )
 # torch has no derivative for these but that of their parts, which a kernel for XLA turns off.
-lost_gradients.use_torch_autograd(
+lost_gradients.wrap(
     aten.cross.default,
     aten.inverse.default,
     aten.kl_div.default,
@@ -29,10 +30,11 @@ lost_gradients.use_torch_autograd(
     aten.qr.default,
     aten.selu_.default,
     aten.svd.default,
-)
+    key="AutogradXLA",
+)(torch_autograd)
 
 
-@lost_gradients.intercept(aten.diag.default, key="AutogradXLA")
+@lost_gradients.wrap(aten.diag.default, key="AutogradXLA")
 def _diag(stock: Kernel, self: torch.Tensor, diagonal: int) -> torch.Tensor:
     """Its parts include `diag_embed`, which torch_xla has only under functionalization."""
     if xla.flag_is_set("XLA_DISABLE_FUNCTIONALIZATION"):
@@ -93,7 +95,7 @@ jvp = Fix(
 )
 
 
-@jvp.intercept(aten._new_zeros_with_same_feature_meta.default)
+@jvp.wrap(aten._new_zeros_with_same_feature_meta.default)
 def _new_tangent(self: torch.Tensor, other: torch.Tensor, self_num_batch_dims: int) -> torch.Tensor:
     """torch sizes it by the storage of `other`, which on the device is empty."""
     return other.new_zeros((*self.shape[:self_num_batch_dims], *other.shape))

@@ -6,19 +6,17 @@ a block is open, so that training pays nothing for them.
 """
 
 import contextlib
-import functools
 import threading
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
-from torch_bridge._dispatch.fix import Fix
-from torch_bridge._dispatch.installation import override
-from torch_bridge._dispatch.kernels import kernel_at
+from torch_bridge._dispatch.fix import Fix, Kernel
+from torch_bridge._dispatch.kernels import ruled
+from torch_bridge._dispatch.stacks import Height
 from torch_bridge._graph.splice import is_on_xla
 from torch_bridge._runtime import state, xla
-from torch_bridge._runtime.dispatcher import never_compile
+from torch_bridge._runtime.dispatcher import OpOverload
 
 _KEY = "Functionalize"
 
@@ -28,23 +26,10 @@ def _example(x: torch.Tensor) -> torch.Tensor:
         return x.t()[1:]
 
 
-inference_mode = Fix(
-    "inference_mode",
-    "fails on any view of a tensor that was made outside the mode, such as a layer's weight",
-    dtypes=(torch.float32,),
-    example=_example,
-)
-
-
-def _view(
-    stock: Callable[..., Any], keys: Any, base: torch.Tensor, /, *args: Any, **kwargs: Any
-) -> Any:
+def _view(_op: OpOverload, stock: Kernel, keys: Any, base: torch.Tensor, *values: Any) -> Any:
     if torch.is_inference_mode_enabled() and is_on_xla(base) and not base.is_inference():
-        return state.call_outside_inference_mode(stock, keys, base, *args, **kwargs)
-    return stock(keys, base, *args, **kwargs)
-
-
-never_compile(_view)
+        return state.call_outside_inference_mode(stock, keys, base, *values)
+    return stock(keys, base, *values)
 
 
 class _Blocks:
@@ -59,12 +44,9 @@ class _Blocks:
         with self._lock:
             self._open.add(id(block))
             if self._kernels is None and xla.is_started():
-                self._kernels = override(
-                    (op, _KEY, functools.partial(_view, kernel_at(op, _KEY)))
-                    for op in state.view_ops()
-                    # `nn.Parameter` refuses a detached tensor that has passed through Python.
-                    if op is not torch.ops.aten.detach.default
-                )
+                # `nn.Parameter` refuses a detached tensor that has passed through Python.
+                views = set(state.view_ops()) - {torch.ops.aten.detach.default}
+                self._kernels = ruled(views, _KEY, _view, Height.ABOVE_FIXES)
 
     def discard(self, block: object) -> None:
         with self._lock:
@@ -77,34 +59,37 @@ class _Blocks:
             if self._kernels is not None:
                 self._kernels.close()
             self._kernels = None
+            self._open.clear()
 
 
-@inference_mode.patch("torch.inference_mode")
-def _watch_blocks() -> Iterator[None]:
-    mode: Any = torch.inference_mode
-    blocks = _Blocks()
-    stock_enter, stock_exit = mode.__enter__, mode.__exit__
-    watching = True
+_blocks = _Blocks()
 
-    def enter(self: torch.inference_mode) -> None:
-        if self.mode:
-            blocks.add(self)
-        stock_enter(self)
 
-    def exit_(self: torch.inference_mode, *error: Any) -> None:
-        stock_exit(self, *error)
-        if watching and torch.is_inference_mode_enabled():
-            blocks.add(self)  # for the block around it, if the runtime has started since
-        blocks.discard(self)
-
-    never_compile(enter)
-    never_compile(exit_)
+def _follow_blocks() -> contextlib.AbstractContextManager[Any]:
     if torch.is_inference_mode_enabled():
-        blocks.add(blocks)  # we will not see this block end
-    mode.__enter__, mode.__exit__ = enter, exit_
-    try:
-        yield
-    finally:
-        watching = False
-        mode.__enter__, mode.__exit__ = stock_enter, stock_exit
-        blocks.close()
+        _blocks.add(_blocks)  # we will not see this block end
+    return contextlib.closing(_blocks)
+
+
+inference_mode = Fix(
+    "inference_mode",
+    "fails on any view of a tensor that was made outside the mode, such as a layer's weight",
+    dtypes=(torch.float32,),
+    example=_example,
+    while_on=_follow_blocks,
+)
+
+
+@inference_mode.wrap("torch.inference_mode.__enter__")
+def _enter(stock: Kernel, self: torch.inference_mode) -> None:
+    if self.mode:
+        _blocks.add(self)
+    stock(self)
+
+
+@inference_mode.wrap("torch.inference_mode.__exit__")
+def _exit(stock: Kernel, self: torch.inference_mode, *error: Any) -> None:
+    stock(self, *error)
+    if torch.is_inference_mode_enabled():
+        _blocks.add(self)  # for the block around it, if the runtime has started since
+    _blocks.discard(self)

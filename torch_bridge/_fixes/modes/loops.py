@@ -32,7 +32,7 @@ loops = Fix(
 )
 
 
-@loops.replace(f"{_MODULE}._xla_while_loop_wrapper")
+@loops.wrap(f"{_MODULE}._xla_while_loop_wrapper")
 def _while_loop(
     _stock: Kernel,
     cond_fn: Callable[..., torch.Tensor],

@@ -35,7 +35,7 @@ matmul_precision = Fix(
 )
 
 
-@matmul_precision.replace("torch_xla._XLAC._xla_step_marker")
+@matmul_precision.wrap("torch_xla._XLAC._xla_step_marker")
 def _sync(stock: Kernel, *args: Any, **kwargs: Any) -> None:
     precision = xla.matmul_precision()
     is_marked = precision != "default" and xla.is_started()

@@ -10,6 +10,7 @@ import xla_ops
 from torch_bridge._dispatch.dtypes import FLOATS, NUMBERS, WIDE_FLOATS
 from torch_bridge._dispatch.examples import with_gradient
 from torch_bridge._dispatch.fix import Fix, host_op
+from torch_bridge._dispatch.kernels import torch_autograd
 from torch_bridge._dispatch.promotion import promoted, widened
 from torch_bridge._fixes.arguments import aten, is_float16
 from torch_bridge._fixes.ops.backward import elementwise_backward
@@ -143,7 +144,7 @@ elu = Fix(
     dtypes=FLOATS,
     example=lambda x: [with_gradient(fn)(x[1:]) for fn in (F.elu, F.selu, F.celu)],
 )
-elu.use_torch_autograd(aten.selu.default)
+elu.wrap(aten.selu.default, key="AutogradXLA")(torch_autograd)
 
 
 @elu.lower(aten.celu.default)

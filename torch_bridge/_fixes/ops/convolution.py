@@ -70,7 +70,7 @@ def _with_zero_channels(x: torch.Tensor, dim: int) -> torch.Tensor:
     return torch.stack([x, torch.zeros_like(x)], dim + 1).flatten(dim, dim + 1)
 
 
-@convolution.intercept(aten.convolution_backward.default)
+@convolution.wrap(aten.convolution_backward.default)
 def _convolution_backward(stock: Kernel, grad_output: torch.Tensor, *rest: Any) -> Any:
     if sums_in_float16(grad_output):
         return in_float32(stock, grad_output, *rest)

@@ -91,7 +91,7 @@ repeat_interleave = host_op(
 
 
 # Intercepted, because the CPU would check made-up counts against `output_size`.
-@repeat_interleave.intercept(aten.repeat_interleave.Tensor)
+@repeat_interleave.wrap(aten.repeat_interleave.Tensor)
 def _repeat_interleave(
     stock: Kernel, repeats: torch.Tensor, output_size: int | None
 ) -> torch.Tensor:

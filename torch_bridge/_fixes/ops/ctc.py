@@ -30,7 +30,7 @@ ctc_loss = host_op("ctc_loss", dtypes=WIDE_FLOATS, example=with_gradient(_exampl
 
 
 # Intercepted, because lengths in a list would be part of the signature, and change at each step.
-@ctc_loss.intercept(aten._ctc_loss.default, aten._ctc_loss.Tensor)
+@ctc_loss.wrap(aten._ctc_loss.default, aten._ctc_loss.Tensor)
 def _ctc_loss(stock: Kernel, *values: Any) -> tuple[torch.Tensor, torch.Tensor]:
     log_probs, targets, input_lengths, target_lengths, blank, _zero_infinity = values
     if not _is_sound(log_probs, targets, input_lengths, target_lengths, blank):
@@ -38,7 +38,7 @@ def _ctc_loss(stock: Kernel, *values: Any) -> tuple[torch.Tensor, torch.Tensor]:
     return _forward(log_probs, *_on_device(log_probs, *values[1:4]), blank)
 
 
-@ctc_loss.intercept(aten._ctc_loss_backward.default, aten._ctc_loss_backward.Tensor)
+@ctc_loss.wrap(aten._ctc_loss_backward.default, aten._ctc_loss_backward.Tensor)
 def _ctc_loss_backward(stock: Kernel, grad: torch.Tensor, *values: Any) -> torch.Tensor:
     log_probs, *integers, _loss, _log_alpha, blank, zero_infinity = values
     if not _is_sound(log_probs, *values[1:4], blank):

@@ -31,7 +31,7 @@ einsum = Fix(
 )
 
 
-@einsum.intercept(aten.einsum.default, key="AutogradXLA")
+@einsum.wrap(aten.einsum.default, key="AutogradXLA")
 def _einsum(
     stock: Kernel, equation: str, tensors: list[torch.Tensor], path: list[int] | None
 ) -> torch.Tensor:

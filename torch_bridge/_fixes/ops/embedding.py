@@ -29,7 +29,7 @@ embedding = Fix(
 )
 
 
-@embedding.around_autograd(aten.embedding_sparse_backward.default)
+@embedding.wrap(aten.embedding_sparse_backward.default, key="AutogradXLA")
 def _embedding_sparse_backward(*values: Any) -> torch.Tensor:
     """XLA has no sparse tensors."""
     return aten.embedding_dense_backward(*values)

@@ -6,6 +6,7 @@ import torch
 
 from torch_bridge._dispatch.dtypes import FLOATS, INTEGERS
 from torch_bridge._dispatch.fix import Fix, Kernel
+from torch_bridge._dispatch.schema import positional
 from torch_bridge._fixes.arguments import aten
 from torch_bridge._graph.scalars import Number
 from torch_bridge._runtime.dispatcher import OpOverload
@@ -18,7 +19,7 @@ arange = Fix(
 )
 
 
-@arange.intercept(aten.arange.start_out)
+@arange.wrap(aten.arange.start_out)
 def _arange(
     stock: Kernel, start: float, end: float, step: float, out: torch.Tensor
 ) -> torch.Tensor:
@@ -37,7 +38,7 @@ linspace = Fix(
 )
 
 
-@linspace.intercept(aten.linspace.default)
+@linspace.wrap(aten.linspace.default)
 def _linspace(
     stock: Kernel,
     start: Number,
@@ -62,10 +63,9 @@ kaiser_window = Fix(
 )
 
 
-@kaiser_window.route(
-    aten.kaiser_window.default, aten.kaiser_window.periodic, aten.kaiser_window.beta, key="XLA"
+@kaiser_window.wrap(
+    aten.kaiser_window.default, aten.kaiser_window.periodic, aten.kaiser_window.beta
 )
-def _from_the_host(
-    op: OpOverload, _stock: Kernel, *args: Any, device: torch.device, **options: Any
-) -> torch.Tensor:
-    return op(*args, device="cpu", **options).to(device)
+def _from_the_host(op: OpOverload, *values: Any) -> torch.Tensor:
+    *options, device, pin_memory = values
+    return positional(op)(*options, "cpu", pin_memory).to(device)

@@ -47,7 +47,7 @@ def _fft_c2r(self: Array, dim: Sizes, normalization: int, last_dim_size: int) ->
     return transforms.irfft(spectrum, last_dim_size, dim[-1], _INVERSE[normalization])
 
 
-@fft.around_autograd(aten._fft_r2c.default)
+@fft.wrap(aten._fft_r2c.default, key="AutogradXLA")
 def _with_settled_gradient(stock: Kernel, *values: Any) -> torch.Tensor:
     """torch's backward holds the gradient's sizes while a pending write to it frees them."""
     spectrum = stock(*values)

@@ -31,7 +31,7 @@ grouped_mm = Fix(
 )
 
 
-@grouped_mm.intercept(aten._grouped_mm.default)
+@grouped_mm.wrap(aten._grouped_mm.default)
 @with_views
 def _grouped_mm(
     self: torch.Tensor,

@@ -95,8 +95,11 @@ def _linalg_slogdet(A: Array) -> tuple[Array, Array, Array, Array]:
     return sign.astype(A.dtype), logarithm.astype(A.real.dtype), lu.astype(A.dtype), swaps + 1
 
 
-@slogdet.around_autograd(
-    aten._linalg_slogdet.default, aten._linalg_det.default, aten._linalg_solve_ex.default
+@slogdet.wrap(
+    aten._linalg_slogdet.default,
+    aten._linalg_det.default,
+    aten._linalg_solve_ex.default,
+    key="AutogradXLA",
 )
 def _of_contiguous(stock: Kernel, A: torch.Tensor, *others: Any) -> Any:
     """The derivatives tell from strides which factors they get. Only torch.compile has strides."""

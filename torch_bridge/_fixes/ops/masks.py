@@ -28,7 +28,7 @@ def _assigned(x: torch.Tensor) -> torch.Tensor:
 mask_assignment = host_op("mask_assignment", example=with_gradient(_assigned))
 
 
-@mask_assignment.around_autograd(aten.index_put_.default)
+@mask_assignment.wrap(aten.index_put_.default, key="AutogradXLA")
 def _index_put_(
     stock: Kernel, self: torch.Tensor, indices: Indices, values: torch.Tensor, accumulate: bool
 ) -> torch.Tensor:
@@ -38,12 +38,12 @@ def _index_put_(
     return self.copy_(_through_mask(self, indices, values, accumulate))
 
 
-@mask_assignment.around_autograd(aten.index_put.default)
+@mask_assignment.wrap(aten.index_put.default, key="AutogradXLA")
 def _index_put(stock: Kernel, *values: Any) -> torch.Tensor:
     return (_through_mask if _is_one_mask(*values[:3]) else stock)(*values)
 
 
-@mask_assignment.intercept(aten.index_put.default)
+@mask_assignment.wrap(aten.index_put.default)
 def _index_put_without_autograd(stock: Kernel, *values: Any) -> torch.Tensor:
     return (with_views(_through_mask) if _is_one_mask(*values[:3]) else stock)(*values)
 

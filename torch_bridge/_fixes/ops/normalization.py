@@ -12,6 +12,7 @@ from jax import Array, lax
 from torch_bridge._dispatch.dtypes import FLOATS
 from torch_bridge._dispatch.examples import with_gradient
 from torch_bridge._dispatch.fix import Fix
+from torch_bridge._dispatch.kernels import torch_autograd
 from torch_bridge._fixes.arguments import Sizes, aten
 from torch_bridge._graph.plans import spliced
 from xla_ops.internal import normalization as norms
@@ -51,7 +52,7 @@ layer_norm = Fix(
         F.layer_norm(x[3:], [6], *_cancelling(x)),
     ),
 )
-layer_norm.use_torch_autograd(aten.native_layer_norm.default)
+layer_norm.wrap(aten.native_layer_norm.default, key="AutogradXLA")(torch_autograd)
 
 
 @layer_norm.lower(aten.native_layer_norm.default)
@@ -91,7 +92,7 @@ group_norm = Fix(
         F.group_norm(x[3:], 1, *_cancelling(x)),
     ),
 )
-group_norm.use_torch_autograd(aten.native_group_norm.default)
+group_norm.wrap(aten.native_group_norm.default, key="AutogradXLA")(torch_autograd)
 
 
 @group_norm.lower(aten.native_group_norm.default)

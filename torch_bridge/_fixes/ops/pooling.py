@@ -12,6 +12,7 @@ import xla_ops
 from torch_bridge._dispatch.dtypes import FLOATS, NUMBERS
 from torch_bridge._dispatch.examples import with_gradient
 from torch_bridge._dispatch.fix import Fix
+from torch_bridge._dispatch.kernels import torch_autograd
 from torch_bridge._fixes.arguments import Sizes, aten, is_half
 from torch_bridge._fixes.ops.backward import backward_of
 from xla_ops.internal import Windows, resize, resize_backward, unpool
@@ -32,7 +33,7 @@ max_pool = Fix(
         with_gradient(lambda x: F.max_pool2d(x[None], 2, 1, dilation=2))(x),
     ),
 )
-max_pool.use_torch_autograd(aten.max_pool2d.default, aten.max_pool3d.default)
+max_pool.wrap(aten.max_pool2d.default, aten.max_pool3d.default, key="AutogradXLA")(torch_autograd)
 
 
 @max_pool.lower(aten.max_pool2d_with_indices.default)

@@ -33,14 +33,14 @@ bernoulli = Fix(
 )
 
 
-@bernoulli.intercept(aten.bernoulli.default)
+@bernoulli.wrap(aten.bernoulli.default)
 def _bernoulli(stock: Kernel, self: torch.Tensor, generator: Any) -> torch.Tensor:
     if generator is not None or self.dtype not in HALVES:
         return stock(self, generator)
     return stock(self.float(), None).to(self.dtype)
 
 
-@bernoulli.intercept(aten.bernoulli.p)
+@bernoulli.wrap(aten.bernoulli.p)
 def _bernoulli_p(stock: Kernel, self: torch.Tensor, p: float, generator: Any) -> torch.Tensor:
     _check_probability("bernoulli_", p)
     if generator is not None or self.dtype in WIDE_FLOATS:
@@ -48,7 +48,7 @@ def _bernoulli_p(stock: Kernel, self: torch.Tensor, p: float, generator: Any) ->
     return stock(self.float(), p, None).to(self.dtype)
 
 
-@bernoulli.intercept(aten.bernoulli.Tensor)
+@bernoulli.wrap(aten.bernoulli.Tensor)
 def _bernoulli_tensor(
     stock: Kernel, self: torch.Tensor, p: torch.Tensor, generator: Any
 ) -> torch.Tensor:
@@ -63,7 +63,7 @@ native_dropout = Fix(
 )
 
 
-@native_dropout.intercept(aten.native_dropout.default)
+@native_dropout.wrap(aten.native_dropout.default)
 def _native_dropout(
     input: torch.Tensor, p: float, train: bool | None
 ) -> tuple[torch.Tensor, torch.Tensor]:
@@ -85,7 +85,7 @@ uniform = Fix(
 )
 
 
-@uniform.intercept(aten.uniform.default)
+@uniform.wrap(aten.uniform.default)
 def _uniform(
     stock: Kernel, self: torch.Tensor, from_: float, to: float, generator: Any
 ) -> torch.Tensor:
@@ -95,7 +95,7 @@ def _uniform(
     return draws.clamp(max=_last_value(from_, to, self.dtype))
 
 
-@uniform.intercept(aten.uniform_.default)
+@uniform.wrap(aten.uniform_.default)
 def _uniform_(stock: Kernel, self: torch.Tensor, *options: Any) -> torch.Tensor:
     """`rand` and `rand_like` draw in place."""
     draws = _uniform(stock, self, *options)
@@ -117,7 +117,7 @@ exponential = Fix(
 )
 
 
-@exponential.intercept(aten.exponential.default)
+@exponential.wrap(aten.exponential.default)
 def _exponential(stock: Kernel, self: torch.Tensor, lambd: float, generator: Any) -> torch.Tensor:
     """torch_xla leaves the shape out of this draw's hash, but not out of `uniform`'s."""
     if generator is not None or not (self.is_floating_point() and lambd > 0):
@@ -139,7 +139,7 @@ multinomial = Fix(
 )
 
 
-@multinomial.intercept(aten.multinomial.default)
+@multinomial.wrap(aten.multinomial.default)
 def _multinomial(
     stock: Kernel, self: torch.Tensor, num_samples: int, replacement: bool, generator: Any
 ) -> torch.Tensor:
@@ -159,7 +159,7 @@ rrelu = host_op(
 )
 
 
-@rrelu.intercept(aten.rrelu_with_noise_functional.default)
+@rrelu.wrap(aten.rrelu_with_noise_functional.default)
 def _rrelu_with_noise(
     stock: Kernel,
     self: torch.Tensor,
@@ -185,7 +185,7 @@ randperm = host_op(
 )
 
 
-@randperm.intercept(aten.randperm.default)
+@randperm.wrap(aten.randperm.default)
 def _randperm(stock: Kernel, n: int, dtype: torch.dtype | None, *options: Any) -> torch.Tensor:
     if dtype == torch.int32 and 0 < n <= 2**31:
         return stock(n, torch.int64, *options).to(dtype)
@@ -200,7 +200,7 @@ normal = Fix(
 )
 
 
-@normal.intercept(aten.normal.Tensor_Tensor)
+@normal.wrap(aten.normal.Tensor_Tensor)
 def _normal(stock: Kernel, mean: torch.Tensor, std: torch.Tensor, generator: Any) -> torch.Tensor:
     if mean.shape != std.shape:
         shape = torch.broadcast_shapes(mean.shape, std.shape)

@@ -6,12 +6,12 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 
+from torch_bridge._dispatch.blame import passing_on
 from torch_bridge._dispatch.dtypes import FLOATS
 from torch_bridge._dispatch.examples import with_gradient
 from torch_bridge._dispatch.fix import Fix, Kernel
-from torch_bridge._dispatch.kernels import suspended_by
 from torch_bridge._graph.splice import is_on_xla
-from torch_bridge._runtime.dispatcher import OpOverload, is_tracing_without_data
+from torch_bridge._runtime.dispatcher import OpOverload
 
 aten = torch.ops.aten
 
@@ -25,46 +25,18 @@ packing = Fix(
 
 # Both keys lie above the wrapping of results, which would hide the batch sizes from C++.
 # Inference mode skips the first.
-@packing.route(aten._pack_padded_sequence.default, key="AutogradXLA")
-@packing.route(aten._pack_padded_sequence.default, key="Functionalize")
+@packing.wrap(aten._pack_padded_sequence.default, key="AutogradXLA")
+@packing.wrap(aten._pack_padded_sequence.default, key="Functionalize")
 def _pack_padded_sequence(
-    op: OpOverload,
-    stock: Kernel,
-    keys: torch.DispatchKeySet,
-    input: torch.Tensor,
-    lengths: torch.Tensor,
-    batch_first: bool,
+    op: OpOverload, stock: Kernel, input: torch.Tensor, lengths: torch.Tensor, batch_first: bool
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """The CPU packs the positions of the steps, and the device gathers them."""
     if not (is_on_xla(input) or is_on_xla(lengths)):
-        return stock(keys, input, lengths, batch_first)
+        return stock(input, lengths, batch_first)
     grid = input.shape[:2] if input.numel() else input.shape
     positions = torch.arange(grid.numel(), device="cpu").reshape(grid)
-    chosen, batch_sizes = op(positions, lengths.cpu(), batch_first)
+    chosen, batch_sizes = passing_on(op)(positions, lengths.cpu(), batch_first)
     return input.flatten(0, 1).index_select(0, chosen.to(input.device)), batch_sizes
-
-
-@packing.route(
-    aten.index_select.default,
-    aten.index_add.default,
-    aten.index_add_.default,
-    aten.index_copy.default,
-    aten.index_copy_.default,
-    aten.embedding.default,
-    key="Functionalize",
-)
-def _with_index_of_its_own(
-    op: OpOverload, stock: Kernel, keys: torch.DispatchKeySet, /, *args: Any, **kwargs: Any
-) -> torch.Tensor:
-    """torch_xla aborts the process on an index that is one of several results of a node.
-
-    Sorting lengths on the device gives such an index, as do `max` and `topk`.
-    """
-    values, place = list(args), 1 if op is aten.embedding.default else 2
-    index = values[place]
-    if is_on_xla(index) and index.dim() < 2 and not (suspended_by or is_tracing_without_data()):
-        values[place] = torch.expand_copy(index, index.shape)
-    return stock(keys, *values, **kwargs)
 
 
 def _torch_gru() -> type[nn.GRU]:
@@ -88,7 +60,7 @@ gru = Fix(
 )
 
 
-@gru.replace("torch_xla.experimental.gru.GRU.forward")
+@gru.wrap("torch_xla.experimental.gru.GRU.forward")
 def _gru_forward(stock: Kernel, self: nn.GRU, input: Any, hx: torch.Tensor | None = None) -> Any:
     needs_torch = isinstance(input, PackedSequence) or self.bidirectional
     return (_torch_gru().forward if needs_torch else stock)(self, input, hx)

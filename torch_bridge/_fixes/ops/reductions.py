@@ -11,6 +11,7 @@ import xla_ops
 from torch_bridge._dispatch.dtypes import FLOATS, HALVES, INTEGERS
 from torch_bridge._dispatch.examples import NAN, with_gradient
 from torch_bridge._dispatch.fix import Fix, Kernel
+from torch_bridge._dispatch.kernels import torch_autograd
 from torch_bridge._dispatch.promotion import result_type, widened
 from torch_bridge._fixes.arguments import Dims, DType, aten, axes, cast, is_half
 from torch_bridge._fixes.ops.backward import correct_gradients
@@ -106,7 +107,7 @@ def _prod_dim(self: Array, dim: int, keepdim: bool, dtype: DType) -> Array:
     return xla_ops.prod(self, dim, keepdims=keepdim, dtype=dtype)
 
 
-@prod.around_autograd(aten.prod.default, aten.prod.dim_int)
+@prod.wrap(aten.prod.default, aten.prod.dim_int, key="AutogradXLA")
 def _prod_with_cpu_gradient(stock: Kernel, self: torch.Tensor, *options: Any) -> torch.Tensor:
     """With no zero in `x` the CPU's gradient is `result / x`, which is NaN if `x` is not finite."""
     result, x = stock(self, *options), self.detach()
@@ -153,7 +154,7 @@ def _var_mean(
 
 
 std = Fix("std", _SQUARES_FAULT, dtypes=FLOATS, example=lambda x: torch.std(x[2] / 2))
-std.use_torch_autograd(aten.std.default, aten.std.dim)
+std.wrap(aten.std.default, aten.std.dim, key="AutogradXLA")(torch_autograd)
 
 
 @std.lower(aten.std.correction)

@@ -37,7 +37,7 @@ def _cumprod(self: Array, dim: int, dtype: DType) -> Array:
     return xla_ops.cumprod(self, dim, dtype=dtype)
 
 
-@cumprod.around_autograd(aten.cumprod_backward.default)
+@cumprod.wrap(aten.cumprod_backward.default, key="AutogradXLA")
 def _cumprod_backward(
     stock: Kernel, grad: torch.Tensor, input: torch.Tensor, dim: int, output: torch.Tensor
 ) -> torch.Tensor:

@@ -141,7 +141,7 @@ def _index_reduce(
     return xla_ops.index_reduce(self, dim, index, source, reduce, include_self=include_self)
 
 
-@index_reduce.around_autograd(aten.index_reduce.default)
+@index_reduce.wrap(aten.index_reduce.default, key="AutogradXLA")
 def _index_reduce_with_cpu_gradient(
     stock: Kernel,
     self: torch.Tensor,

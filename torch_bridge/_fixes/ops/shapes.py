@@ -125,7 +125,7 @@ t_copy = Fix(
 
 
 # Up here it costs `t`, and so every linear layer, nothing.
-@t_copy.around_autograd(aten.t_copy.default)
+@t_copy.wrap(aten.t_copy.default, key="AutogradXLA")
 def _t_copy(stock: Kernel, self: torch.Tensor) -> torch.Tensor:
     if self.ndim > 2:
         raise RuntimeError(f"t_copy() takes at most 2 dimensions, but got {self.ndim}")

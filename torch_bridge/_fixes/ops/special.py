@@ -196,7 +196,7 @@ bool_input = Fix(
 )
 
 
-@bool_input.intercept(
+@bool_input.wrap(
     aten.acos.default,
     aten.acosh.default,
     aten.asin.default,
@@ -229,7 +229,7 @@ functionalization = Fix(
 )
 
 
-@functionalization.intercept(aten.lerp_.Tensor, key="Functionalize")
+@functionalization.wrap(aten.lerp_.Tensor, key="Functionalize")
 def _lerp_(
     stock: Kernel, self: torch.Tensor, end: torch.Tensor, weight: torch.Tensor
 ) -> torch.Tensor:
@@ -239,7 +239,7 @@ def _lerp_(
     return stock(self, end, weight)
 
 
-@functionalization.intercept(aten.polygamma_.default, key="Functionalize")
+@functionalization.wrap(aten.polygamma_.default, key="Functionalize")
 def _polygamma_(stock: Kernel, self: torch.Tensor, n: int) -> torch.Tensor:
     """The one in-place op that has no functional form on record."""
     return torch.polygamma(n, self, out=self) if is_on_xla(self) else stock(self, n)

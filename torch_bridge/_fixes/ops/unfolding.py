@@ -26,7 +26,7 @@ def _example(x: torch.Tensor) -> object:
 unfold = host_op("unfold", "a write to its windows zeroes what lies between them", example=_example)
 
 
-@unfold.intercept(aten.unfold.default, key="Functionalize")
+@unfold.wrap(aten.unfold.default, key="Functionalize")
 def _unfold(stock: Kernel, self: torch.Tensor, dimension: int, size: int, step: int) -> Any:
     """torch would rebuild the base from the windows alone, so other views stand in."""
     if not (is_on_xla(self) and self.ndim and 0 < size <= min(step, self.size(dimension))):

@@ -38,7 +38,7 @@ read_back = Fix(
 
 # No read here goes through `stock`, which holds the GIL. If the device reports an error then, such
 # as running out of memory, torch_xla ends the process.
-@read_back.intercept(aten._to_copy.default)
+@read_back.wrap(aten._to_copy.default)
 def _to_copy(
     stock: Kernel,
     self: torch.Tensor,
@@ -58,7 +58,7 @@ def _to_copy(
     return aten._copy_from(self, result).to(memory_format=memory_format or torch.preserve_format)
 
 
-@read_back.intercept(aten.copy_.default)
+@read_back.wrap(aten.copy_.default)
 def _copy_(
     stock: Kernel, self: torch.Tensor, src: torch.Tensor, non_blocking: bool
 ) -> torch.Tensor:
@@ -67,7 +67,7 @@ def _copy_(
     return stock(self, src, non_blocking)
 
 
-@read_back.intercept(aten._to_cpu.default)
+@read_back.wrap(aten._to_cpu.default)
 def _to_cpu(tensors: Sequence[Any]) -> list[torch.Tensor]:
     """`item()` and every op that runs on the host read their operands here."""
     # A number that stands for a tensor reaches us as a number, but must go back as a tensor.
@@ -75,7 +75,7 @@ def _to_cpu(tensors: Sequence[Any]) -> list[torch.Tensor]:
     return xla.to_host([as_tensor(x, beside) if isinstance(x, Number) else x for x in tensors])
 
 
-@read_back.replace("torch_xla._XLAC._xla_get_cpu_tensors")
+@read_back.wrap("torch_xla._XLAC._xla_get_cpu_tensors")
 def _to_host(stock: Kernel, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     sent = [torch.view_as_real_copy(x) if _loses_imaginary_part(x) else x for x in tensors]
     received = stock([*sent, *wiring_markers(sent)])
@@ -85,13 +85,13 @@ def _to_host(stock: Kernel, tensors: Sequence[torch.Tensor]) -> list[torch.Tenso
     ]
 
 
-@read_back.replace("torch_xla.core.xla_model._maybe_convert_to_cpu")
+@read_back.wrap("torch_xla.core.xla_model._maybe_convert_to_cpu")
 def _before_saving(stock: Kernel, data: Any, convert: bool = True) -> Any:
     compute_as_wired([leaf for leaf in tree_leaves(data) if isinstance(leaf, torch.Tensor)])
     return stock(data, convert)
 
 
-@read_back.replace("torch_xla._XLAC._xla_step_marker", strict_only=True)
+@read_back.wrap("torch_xla._XLAC._xla_step_marker", strict_only=True)
 def _sync(stock: Kernel, *args: Any, **kwargs: Any) -> None:
     """torch_xla has no list of the tensors that it will compute, so we search Python's heap."""
     alive = [x for x in gc.get_objects() if issubclass(type(x), torch.Tensor) and _is_plain_xla(x)]

@@ -52,7 +52,7 @@ def _as_strided_scatter(
     return self.ravel().at[places].set(src.astype(self.dtype)).reshape(self.shape)
 
 
-@as_strided.around_autograd(aten.as_strided.default)
+@as_strided.wrap(aten.as_strided.default, key="AutogradXLA")
 def _as_strided(
     stock: Kernel,
     self: torch.Tensor,

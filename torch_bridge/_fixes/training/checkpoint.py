@@ -23,22 +23,17 @@ checkpoint = Fix(
     example=with_gradient(
         lambda x: torch.utils.checkpoint.checkpoint(torch.sin, x[3], use_reentrant=False)
     ),
+    while_on=lambda: state.around_checkpoint(_checkpoint),
 )
 
 # Code that uses the parts of `checkpoint` directly would not replay the device's draws.
 _is_ours = contextvars.ContextVar("in_checkpoint", default=False)
 
 
-@checkpoint.replace("torch.utils.checkpoint._infer_device_type")
+@checkpoint.wrap("torch.utils.checkpoint._infer_device_type")
 def _infer_device_type(stock: Kernel, *args: Any) -> str:
     kind = stock(*args)
     return "cpu" if kind == "xla" and _is_ours.get() else kind
-
-
-@checkpoint.patch("torch.utils.checkpoint.checkpoint")
-def _wrap_checkpoint() -> Iterator[None]:
-    with state.around_checkpoint(_checkpoint):
-        yield
 
 
 def _checkpoint(stock: Kernel, /, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -25,13 +25,13 @@ clip_grad = Fix(
 )
 
 
-@clip_grad.replace("torch.nn.utils.clip_grad._device_has_foreach_support")
+@clip_grad.wrap("torch.nn.utils.clip_grad._device_has_foreach_support")
 def _has_foreach(stock: Kernel, device: torch.device) -> bool:
     """Asked only for `foreach=True`, so the default stays a loop over the tensors."""
     return device.type == "xla" or stock(device)
 
 
-@clip_grad.replace("torch.nn.utils.clip_grad_norm_")
+@clip_grad.wrap("torch.nn.utils.clip_grad_norm_")
 def _clip_grad_norm(
     stock: Kernel,
     parameters: torch.Tensor | Iterable[torch.Tensor],

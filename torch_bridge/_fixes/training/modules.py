@@ -37,7 +37,7 @@ _copies = WeakIdKeyDictionary()
 _MOVES = ("Module.to.", "Module.cpu.")
 
 
-@module_to.replace("torch.nn.Module._apply")
+@module_to.wrap("torch.nn.Module._apply")
 def _apply(
     stock: Kernel, module: torch.nn.Module, fn: Callable[..., Any], *args: Any, **kwargs: Any
 ) -> Any:

@@ -35,7 +35,7 @@ fused = Fix(
 )
 
 
-@fused.replace("torch.optim.optimizer._get_fused_kernels_supported_devices")
+@fused.wrap("torch.optim.optimizer._get_fused_kernels_supported_devices")
 def _supported_devices(stock: Kernel) -> list[str]:
     return [*stock(), "xla"]
 
@@ -55,7 +55,7 @@ adam = Fix(
 )
 
 
-@adam.replace("torch.optim.adam._single_tensor_adam")
+@adam.wrap("torch.optim.adam._single_tensor_adam")
 def _plain_adam(stock: Kernel, *lists: Any, **options: Any) -> None:
     """Only in float32, where the CPU's loop and its fused kernel round alike."""
     params, grads, *_, steps = lists
@@ -80,8 +80,8 @@ def _is_plain(x: torch.Tensor) -> bool:
     return type(x) in _PLAIN and x.dtype == torch.float32 and is_on_xla(x)
 
 
-@adam.replace("torch_xla._XLAC._xla_sync_multi")
-@fused.replace("torch_xla._XLAC._xla_sync_multi")
+@adam.wrap("torch_xla._XLAC._xla_sync_multi")
+@fused.wrap("torch_xla._XLAC._xla_sync_multi")
 def _sync_some(
     stock: Kernel,
     tensors: Tensors,
@@ -96,22 +96,22 @@ def _sync_some(
     stock(tensors, devices, wait, sync_xla_data and not is_step_pending())
 
 
-@fused.intercept(aten._fused_adam_.default, aten._fused_adam_.tensor_lr, key=_KEY)
+@fused.wrap(aten._fused_adam_.default, aten._fused_adam_.tensor_lr, key=_KEY)
 def _fused_adam(stock: Kernel, *values: Any) -> None:
     _step(functools.partial(_adam, False), stock, values)
 
 
-@fused.intercept(aten._fused_adamw_.default, aten._fused_adamw_.tensor_lr, key=_KEY)
+@fused.wrap(aten._fused_adamw_.default, aten._fused_adamw_.tensor_lr, key=_KEY)
 def _fused_adamw(stock: Kernel, *values: Any) -> None:
     _step(functools.partial(_adam, True), stock, values)
 
 
-@fused.intercept(aten._fused_sgd_.default, aten._fused_sgd_.tensor_lr, key=_KEY)
+@fused.wrap(aten._fused_sgd_.default, aten._fused_sgd_.tensor_lr, key=_KEY)
 def _fused_sgd(stock: Kernel, *values: Any) -> None:
     _step(_sgd, stock, values)
 
 
-@fused.intercept(aten._fused_adagrad_.default, aten._fused_adagrad_.tensor_lr, key=_KEY)
+@fused.wrap(aten._fused_adagrad_.default, aten._fused_adagrad_.tensor_lr, key=_KEY)
 def _fused_adagrad(stock: Kernel, *values: Any) -> None:
     _step(_adagrad, stock, values)
 

@@ -1,7 +1,6 @@
 """`torch.manual_seed` and `torch.Generator` for the device."""
 
 import contextlib
-import functools
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,8 +8,9 @@ from typing import Any
 import torch
 
 from torch_bridge._dispatch.fix import Fix, Kernel
-from torch_bridge._dispatch.installation import override
-from torch_bridge._dispatch.kernels import kernel_at
+from torch_bridge._dispatch.kernels import ruled
+from torch_bridge._dispatch.schema import positional
+from torch_bridge._dispatch.stacks import Height
 from torch_bridge._graph.splice import is_on_xla
 from torch_bridge._runtime import state, xla
 from torch_bridge._runtime.dispatcher import OpOverload, never_compile
@@ -19,7 +19,6 @@ from torch_bridge._runtime.state import CpuGenerator
 aten = torch.ops.aten
 
 _FIRST_SEED = 101  # what torch_xla starts from
-_XLA = torch.DispatchKeySet(torch.DispatchKey.XLA)
 # Every op that uses the device's seed.
 _DRAWS = (
     aten.bernoulli.default,
@@ -55,6 +54,7 @@ manual_seed = Fix(
     "`torch.manual_seed` and `torch.random.fork_rng` do not reach the device",
     dtypes=(torch.float32,),
     example=_seeding_repeats,
+    while_on=lambda: contextlib.closing(_waiting),
 )
 
 
@@ -69,10 +69,7 @@ class _WaitingSeed:
     def hold(self, seed: int) -> None:
         with self._lock:
             if self.seed is None:
-                self._kernels = override(
-                    (op, "XLA", functools.partial(_first_draw, kernel_at(op, "XLA")))
-                    for op in _DRAWS
-                )
+                self._kernels = ruled(_DRAWS, "XLA", _first_draw, Height.ABOVE_FIXES)
             self.seed = seed
 
     def close(self) -> None:
@@ -87,15 +84,12 @@ class _WaitingSeed:
                 _seed_devices(seed)
 
 
-_waiting = _WaitingSeed()
+_waiting: _WaitingSeed = _WaitingSeed()
 
 
-def _first_draw(stock: Kernel, /, *args: Any, **kwargs: Any) -> Any:
+def _first_draw(_op: OpOverload, stock: Kernel, *values: Any) -> Any:
     _waiting.deliver()
-    return stock(_XLA, *args, **kwargs)
-
-
-never_compile(_first_draw)
+    return stock(*values)
 
 
 def _seed_devices(seed: int) -> None:
@@ -110,29 +104,24 @@ def _seed_now_or_later(seed: int) -> None:
         _waiting.hold(seed)
 
 
-@manual_seed.replace("torch.random._seed_custom_device")
+@manual_seed.wrap("torch.random._seed_custom_device")
 def _seed_custom_device(stock: Kernel, seed: int) -> None:
     """Both `torch.manual_seed` and `torch.seed` call this, under whatever name they have."""
     stock(seed)
     _seed_now_or_later(int(seed) % 2**64)
 
 
-@manual_seed.replace("torch_xla._XLAC._xla_get_rng_seed")
-@manual_seed.replace("torch_xla._XLAC._xla_set_rng_seed")
-@manual_seed.replace("torch_xla._XLAC._xla_step_marker")
+@manual_seed.wrap(
+    "torch_xla._XLAC._xla_get_rng_seed",
+    "torch_xla._XLAC._xla_set_rng_seed",
+    "torch_xla._XLAC._xla_step_marker",
+)
 def _use_seed(stock: Kernel, *args: Any, **kwargs: Any) -> Any:
     _waiting.deliver()
     return stock(*args, **kwargs)
 
 
-@manual_seed.patch("torch.manual_seed")
-def _forget_waiting_seed() -> Iterator[None]:
-    # Python may end this generator at exit, when the module's globals are gone.
-    with contextlib.closing(_waiting):
-        yield
-
-
-@manual_seed.replace("torch.random.fork_rng")
+@manual_seed.wrap("torch.random.fork_rng")
 @contextlib.contextmanager
 def _fork_rng(
     stock: Kernel, devices: Any = None, enabled: bool = True, *args: Any, **kwargs: Any
@@ -160,14 +149,6 @@ def _fork_devices() -> Iterator[None]:
             _waiting.close()
             if waiting is not None or state.devices_are_chosen():
                 _seed_now_or_later(_FIRST_SEED if waiting is None else waiting)
-
-
-generator = Fix(
-    "generator",
-    "`torch.Generator(device)` fails",
-    dtypes=(torch.float32,),
-    example=lambda x: torch.rand(3, generator=torch.Generator(x.device).manual_seed(3)),
-)
 
 
 class DeviceGenerator(CpuGenerator):
@@ -216,8 +197,8 @@ class Generator(CpuGenerator, metaclass=_StandsForGenerator):
 never_compile(Generator.__new__)
 
 
-@generator.patch("torch.Generator")
-def _replace_generator() -> Iterator[None]:
+@contextlib.contextmanager
+def _with_our_generator() -> Iterator[None]:
     names = vars(torch)
     before, names["Generator"] = names["Generator"], Generator
     try:
@@ -226,28 +207,36 @@ def _replace_generator() -> Iterator[None]:
         names["Generator"] = before
 
 
-@generator.route(
+generator = Fix(
+    "generator",
+    "`torch.Generator(device)` fails",
+    dtypes=(torch.float32,),
+    example=lambda x: torch.rand(3, generator=torch.Generator(x.device).manual_seed(3)),
+    while_on=_with_our_generator,
+)
+
+
+@generator.wrap(
     aten.cauchy_.default,
     aten.exponential_.default,
     aten.geometric_.default,
     aten.log_normal_.default,
     key="Functionalize",
 )
-def _draw_in_place(
-    op: OpOverload, stock: Kernel, keys: Any, self: torch.Tensor, *args: Any, **kwargs: Any
-) -> torch.Tensor:
+def _draw_in_place(op: OpOverload, stock: Kernel, self: torch.Tensor, *options: Any) -> Any:
     """Functionalization first tries the op on meta tensors, where these refuse a generator."""
-    if kwargs.get("generator") is None or not is_on_xla(self):
-        return stock(keys, self, *args, **kwargs)
-    return self.copy_(op(torch.empty(self.shape, dtype=self.dtype, device="cpu"), *args, **kwargs))
+    if options[-1] is None or not is_on_xla(self):
+        return stock(self, *options)
+    on_host = torch.empty(self.shape, dtype=self.dtype, device="cpu")
+    return self.copy_(positional(op)(on_host, *options))
 
 
-@generator.replace("torch.jit.annotations.try_ann_to_type")
+@generator.wrap("torch.jit.annotations.try_ann_to_type")
 def _script_type(stock: Kernel, ann: Any, *args: Any, **kwargs: Any) -> Any:
     """TorchScript knows the class by identity, here and as a constructor."""
     return stock(Generator if ann is CpuGenerator else ann, *args, **kwargs)
 
 
-@generator.replace("torch.jit._builtins._find_builtin")
+@generator.wrap("torch.jit._builtins._find_builtin")
 def _script_builtin(stock: Kernel, fn: Callable[..., Any]) -> str | None:
     return "aten::Generator" if fn is Generator or fn is CpuGenerator else stock(fn)

@@ -1,0 +1,115 @@
+"""Turning the records of a fix into rules of kernels and hooks of wrappers."""
+
+import contextlib
+import functools
+from typing import Any
+
+from torch_bridge._dispatch import schema
+from torch_bridge._dispatch.blame import is_deliberate, name_the_fix, not_ours, passing_on
+from torch_bridge._dispatch.fix import Binding, Fix, Kernel
+from torch_bridge._dispatch.kernels import add_rule
+from torch_bridge._dispatch.patching import add_hook
+from torch_bridge._dispatch.planning import make_plan, taking_numbers
+from torch_bridge._dispatch.stacks import Call, Height
+from torch_bridge._graph.plans import Plan, remember, signature
+from torch_bridge._runtime import xla
+from torch_bridge._runtime.dispatcher import without_autocast
+
+# While this holds anything, every call that could add a module of ours goes to torch_xla.
+suspended_by: set[object] = set()
+# The name of each fix that has served a call of an op.
+fixes_used: set[str] = set()
+
+
+def install(fix: Fix, *, strict: bool) -> contextlib.ExitStack:
+    """Put `fix` in place. Closing the result takes it out again."""
+    with contextlib.ExitStack() as undo:
+        for b in (b for b in fix.bindings if b.provided()):
+            if b.kind == "wrap":
+                layer, height = functools.partial(_wrapping_rule, b, fix.name), Height.WRAPS
+            else:
+                layer = functools.partial(_computing_rule, b, fix.name, strict)
+                height = Height.COMPUTES
+            undo.enter_context(add_rule(b.op, b.key, layer, height, fix.name))
+        for p in (p for p in fix.patches if strict or not p.strict_only):
+            layer = functools.partial(_hook, p.function, fix.name)
+            undo.enter_context(add_hook(p.target, layer, Height.WRAPS, fix.name))
+        undo.enter_context(fix.while_on())
+        return undo.pop_all()
+
+
+@functools.cache  # so that the plans outlast `disable()`
+def _computing_rule(binding: Binding, fix: str, strict: bool, beneath: Kernel) -> Kernel:
+    """Checks the arguments and chooses a plan once for each signature."""
+    stock = taking_numbers(binding.op, beneath)
+    traced = schema.traced_parameters(binding.op, binding.static)
+    element_type = xla.element_type_reader()
+    plans: dict[Any, Plan] = {}
+
+    def rule(*values: Any) -> Any:
+        if suspended_by:
+            return stock(*values)
+        try:
+            key = signature(values, traced, element_type)
+            plan = plans.get(key)
+        except (TypeError, AttributeError):  # a size that depends on the data is no plain number
+            return stock(*values)
+        try:
+            if plan is None:
+                plan = remember(plans, key, make_plan(binding, stock, values, strict=strict))
+                if plan is not stock:
+                    fixes_used.add(fix)
+            return plan(*values)
+        except Exception as error:
+            if plan is not stock:
+                name_the_fix(error, fix)
+            raise
+
+    return rule
+
+
+@functools.cache
+def _wrapping_rule(binding: Binding, fix: str, beneath: Kernel) -> Kernel:
+    wants, function = schema.leading_parameters(binding.function), binding.function
+    stock, has_keys = passing_on(beneath), binding.key != "XLA"
+    if "op" in wants:
+        function = functools.partial(function, binding.op)
+    if "stock" in wants and ("keys" in wants or not has_keys):
+        function = functools.partial(function, stock)
+    if binding.key in ("XLA", "Functionalize"):
+        function = without_autocast(function)
+    gets_keys = "keys" in wants or not has_keys
+
+    def rule(*values: Any) -> Any:
+        if suspended_by and has_keys:
+            return beneath(*values)
+        fixes_used.add(fix)
+        try:
+            if gets_keys:
+                return function(*values)
+            if "stock" in wants:
+                return function(functools.partial(stock, values[0]), *values[1:])
+            return function(*values[1:])
+        except Exception as error:
+            _explain(error, fix)
+            raise
+
+    return rule
+
+
+def _hook(function: Call, fix: str, beneath: Call) -> Call:
+    stock = passing_on(beneath)
+
+    def hook(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(stock, *args, **kwargs)
+        except Exception as error:
+            _explain(error, fix)
+            raise
+
+    return hook
+
+
+def _explain(error: Exception, fix: str) -> None:
+    """The CPU has not checked a wrapped call, so the function itself may refuse it."""
+    name_the_fix(not_ours(error) if is_deliberate(error) else error, fix)
