@@ -22,10 +22,14 @@ def difference(
         return f"{len(got)} outputs, CPU has {len(answers[0])}"
     for index, (mine, want) in enumerate(zip(got, answers[0], strict=True)):
         if not torch.is_tensor(want):
+            if torch.is_tensor(mine) and mine.numel() != 1:
+                return f"returned a tensor, CPU {want!r}"
             both_nan = mine != mine and want != want
             if mine != want and not both_nan:
                 return f"returned {mine!r}, CPU {want!r}"
             continue
+        if not torch.is_tensor(mine):
+            return f"returned {mine!r}, CPU a tensor"
         if (mine.dtype, mine.shape) != (want.dtype, want.shape):
             return f"{mine.dtype}{list(mine.shape)}, CPU {want.dtype}{list(want.shape)}"
         right = torch.zeros(want.shape, dtype=torch.bool)

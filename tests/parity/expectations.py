@@ -12,12 +12,11 @@ HOST_OPS = Path(__file__).with_name("host_ops.txt")
 
 
 class KnownFault(NamedTuple):
-    """A cell that must fail on `seeds` (on all, if None), or that may if it is not `strict`."""
+    """A cell that must give a wrong value on `seeds` (on all, if None)."""
 
     op: str
     column: str
     seeds: frozenset[int] | None
-    strict: bool
     reason: str
 
     @classmethod
@@ -26,9 +25,8 @@ class KnownFault(NamedTuple):
         if len(fields) != 4 or not all(fields):
             raise ValueError(f"expected operator, column, seeds and reason between tabs: {line!r}")
         op, column, seeds, reason = fields
-        listed = seeds.removesuffix("?")
-        numbers = None if listed == "all" else frozenset(map(int, listed.split(",")))
-        return cls(op, column, numbers, not seeds.endswith("?"), reason)
+        numbers = None if seeds == "all" else frozenset(map(int, seeds.split(",")))
+        return cls(op, column, numbers, reason)
 
 
 class Expectations(NamedTuple):
@@ -50,15 +48,17 @@ class Expectations(NamedTuple):
         return self._replace(host_ops=kept)
 
     def surprises(self, result: Result) -> Iterator[str]:
-        """The reasons for which `result` fails the run. Nothing is expected of stock."""
+        """The reasons for which `result` fails the run. Stock may fail; the harness may not."""
+        verdict = result.verdict
+        if verdict.status == "broken":
+            yield verdict.first_fault
+            return
         if result.side != "ours":
             return
-        verdict = result.verdict
         known = self.known_fault(result.op, result.column, result.seed)
-        failed = verdict.tried and not verdict.matches
-        if failed and not known:
+        if verdict.tried and not verdict.matches and not known:
             yield verdict.first_fault
-        if not failed and known and known.strict:
+        if known and verdict.status != "wrong":
             yield f"is in {KNOWN_FAULTS.name}, but its status is now {verdict.status}"
         if unlisted := [op for op in verdict.fallbacks if op not in self.host_ops]:
             yield f"leaves the device for {', '.join(unlisted)}; see {HOST_OPS.name}"

@@ -1,6 +1,5 @@
 """Run a cell's trials on the CPU and on the device, and give the verdict."""
 
-import contextlib
 import dataclasses
 from collections.abc import Iterable
 from typing import Any
@@ -9,7 +8,8 @@ import torch
 
 from .agreement import difference
 from .cells import Trial
-from .placement import on_host, unmoved
+from .placement import Place, on_host, unmoved
+from .refusals import is_refusal
 from .results import Verdict
 
 # Reading a number back, as `item` does, is no fallback.
@@ -41,25 +41,29 @@ def judge(trials: Iterable[Trial], *, show_inputs_of: str | None = None) -> Verd
 
 def _cpu_answers(trial: Trial) -> list[list[Any]]:
     """Empty if the CPU refuses the input, or if XLA has no type for the result."""
+    first = _cpu_answer(trial, unmoved)
+    if first is None or any(getattr(output, "dtype", None) == torch.complex32 for output in first):
+        return []
+    others = (_cpu_answer(trial, place) for place in trial.other_places)
+    return [first, *(answer for answer in others if answer is not None)]
+
+
+def _cpu_answer(trial: Trial, place: Place) -> list[Any] | None:
     try:
-        answers = [on_host(trial.run(unmoved))]
-    except Exception:
-        return []
-    if any(getattr(output, "dtype", None) == torch.complex32 for output in answers[0]):
-        return []
-    for place in trial.other_places:
-        with contextlib.suppress(Exception):
-            answers.append(on_host(trial.run(place)))
-    return answers
+        return on_host(trial.run(place))
+    except Exception as error:
+        if is_refusal(error):
+            return None
+        raise
 
 
 def _fault(trial: Trial, answers: list[list[Any]], device: torch.device) -> str | None:
     try:
         got = on_host(trial.run(lambda tensor: tensor.to(device)))
-        found = difference(got, answers, trial.dtype, trial.sums)
     except Exception as error:
         first_line = str(error).strip().partition("\n")[0]
         return f"raises: {first_line[:160] or repr(error)}"
+    found = difference(got, answers, trial.dtype, trial.sums)
     return found and f"wrong: {found}"
 
 

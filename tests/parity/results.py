@@ -13,7 +13,8 @@ class Verdict(NamedTuple):
     """How one cell went.
 
     Attributes:
-        status: "match", "wrong", "raises", "aborts", or "untried" if the CPU took no trial.
+        status: "match", "wrong", "raises", "aborts", "untried" if the CPU took no trial, or
+            "broken" if the harness itself raised.
         faults: The first fault of each kind of trial.
         fallbacks: The aten ops that ran on the host.
     """

@@ -5,6 +5,7 @@ import gc
 import importlib
 import math
 import os
+import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -16,7 +17,8 @@ from .judge import judge
 from .results import Result, Verdict
 from .workers import Batch, Died, Limits, run_batches
 
-SECONDS_PER_CELL = 240
+CPU_SECONDS_PER_CELL = 240
+SECONDS_PER_CELL = 3600  # for a deadlock, which uses no CPU; long, since the machine may be busy
 CELLS_PER_WORKER = 400  # a process keeps every program that it has compiled
 ENVIRONMENT = {
     "PJRT_DEVICE": "CPU",
@@ -42,8 +44,10 @@ class _Task(NamedTuple):
         heading = f"{self.side} {self.cell.op} {self.cell.column}" if self.verbose else None
         try:
             return judge(self.cell.trials(self.seed), show_inputs_of=heading)
-        except Exception as error:  # the cell's samples could not be built
-            return Verdict("untried", {"harness": repr(error)[:160]}, [])
+        except Exception as error:
+            where = traceback.extract_tb(error.__traceback__)[-1]
+            fault = f"{repr(error)[:160]} in {where.name}, line {where.lineno}"
+            return Verdict("broken", {"harness": fault}, [])
 
 
 def run_cells(
@@ -64,7 +68,7 @@ def run_cells(
         for cells in checks
         for part in _parts(cells, jobs)
     ]
-    limits = Limits(SECONDS_PER_CELL, int(gibibytes * 2**30))
+    limits = Limits(CPU_SECONDS_PER_CELL, SECONDS_PER_CELL, int(gibibytes * 2**30))
     for task, outcome in run_batches(batches, jobs, limits):
         if isinstance(outcome, Died):
             outcome = Verdict("aborts", {"process": f"aborts: exit {outcome.exit_code}"}, [])

@@ -12,6 +12,7 @@ from .agreement import difference
 from .cells import Trial
 from .expectations import Expectations, KnownFault
 from .judge import judge
+from .refusals import refusable
 from .results import Result, Verdict
 
 MATCH = Verdict("match", {}, [])
@@ -47,7 +48,7 @@ def test_what_counts_as_the_cpus_result(got, answers, same):
         (lambda x: x + 1, "match", []),
         (lambda x: x + x.is_xla, "wrong", []),
         (lambda x: x.numpy().size, "raises", []),
-        (lambda x: x.view(5), "untried", []),
+        (lambda x: refusable(x.view, 5), "untried", []),
         (torch.lgamma, "match", ["aten::lgamma"]),
     ],
 )
@@ -63,10 +64,11 @@ def test_verdicts(program, status, fallbacks):
     [
         ("all", WRONG, False),
         ("all", MATCH, True),
+        ("all", Verdict("aborts", {}, []), True),
         ("1,2", WRONG, True),
         ("1,2", MATCH, False),
-        ("0?", WRONG, False),
-        ("0?", MATCH, False),
+        ("0,2", WRONG, False),
+        ("0,2", MATCH, True),
     ],
 )
 def test_known_faults_are_strict(seeds, verdict, surprising):
@@ -97,13 +99,14 @@ def test_a_task_that_aborts_hangs_or_hoards_costs_only_itself(run_python):
         tasks = [
             lambda: signal.raise_signal(signal.SIGKILL),
             lambda: time.sleep(60),
+            lambda: sum(range(10**12)),
             lambda: len(bytes(2**31)),
             lambda: "done",
         ]
-        print([outcome for _, outcome in run_batches([Batch(int, tasks)], 1, Limits(2, 2**30))])
+        for _, outcome in run_batches([Batch(int, tasks)], 1, Limits(0.1, 3, 2**30)):
+            print(getattr(outcome, "exit_code", outcome))
     """
-    outcomes = "[Died(exit_code=-9), Died(exit_code=-14), Died(exit_code=1), 'done']"
-    assert run_python(program).stdout.strip() == outcomes
+    assert run_python(program).stdout.split() == ["-9", "-14", "-27", "1", "done"]
 
 
 def test_the_command_prints_ours_beside_stock(run_python):

@@ -19,6 +19,7 @@ class Batch(NamedTuple):
 
 
 class Limits(NamedTuple):
+    cpu_seconds_per_task: float
     seconds_per_task: int
     bytes_per_worker: int
 
@@ -90,11 +91,16 @@ class _Worker:
 def _work(batch: Batch, limits: Limits, sink: Connection, log: int) -> None:
     os.dup2(log, 2)
     resource.setrlimit(resource.RLIMIT_DATA, (limits.bytes_per_worker,) * 2)
-    # The alarm has no handler, so it ends the process even in the middle of native code.
-    signal.alarm(limits.seconds_per_task)
+    _restart_timers(limits)
     batch.set_up()
     sink.send("ready")
     for task in batch.tasks:
-        signal.alarm(limits.seconds_per_task)
+        _restart_timers(limits)
         sink.send(task())
     os._exit(0)  # without waiting for threads that a task left behind
+
+
+def _restart_timers(limits: Limits) -> None:
+    """Their signals have no handler, so they end the process even in the middle of native code."""
+    signal.setitimer(signal.ITIMER_PROF, limits.cpu_seconds_per_task)
+    signal.alarm(limits.seconds_per_task)

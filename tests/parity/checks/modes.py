@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 from ..cells import Column, Trial
 from ..opinfo import OpInfo
 from ..placement import Place, device_of, is_float_tensor, on_host, placed
+from ..refusals import refusable
 from . import distributions, indexing
 from .derivatives import differentiate, uneven_weights
 from .operators import (
@@ -90,7 +91,7 @@ def _transformed(transform: str, op: OpInfo, call: Call, place: Place) -> Any:
     (x, *rest), kwargs = placed(call, place)
 
     def function(x: torch.Tensor) -> torch.Tensor:
-        return tree_leaves(op.op(x, *rest, **kwargs))[0]
+        return tree_leaves(refusable(op.op, x, *rest, **kwargs))[0]
 
     if transform == "vmap":
         return torch.func.vmap(function)(torch.stack([x, x]))
@@ -115,7 +116,7 @@ def _compiled_for_xla(op: OpInfo, call: Call, place: Place) -> Any:
     if device_of(place).type == "xla":
         torch._dynamo.reset()
         function = torch.compile(function, backend="openxla")
-    result = _specified_part(op, function(*args))
+    result = _specified_part(op, refusable(function, *args))
     return result, differentiate(result, inputs, place) if inputs else []
 
 

@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 from ..cells import Column, Trial
 from ..opinfo import OpInfo
 from ..placement import Place, in_float64, is_float_tensor, placed, tensors_in, unmoved
+from ..refusals import refusable
 from . import mixed_dtypes, nn_modules
 from .derivatives import differentiate
 from .operators import (
@@ -59,14 +60,14 @@ def inplace(op: OpInfo, rng: random.Random) -> Iterator[Trial]:
             if op.inplace_variant and torch.is_tensor(call.args[0]):
                 run = partial(_through_view, op, call)
                 yield Trial(f"in place, {dtype}", dtype, run, _truer_places(dtype))
-            if op.supports_out and dtype == dtypes[0]:
+            if op.supports_out and dtype == dtypes[0] and op.name != "equal":  # it gives a bool
                 yield Trial(f"out=, {dtype}", dtype, partial(_into_out, op, call))
 
 
 def _through_view(op: OpInfo, call: Call, place: Place) -> torch.Tensor:
     (x, *args), kwargs = placed(call, place)
     base = torch.stack([x, x], -1)
-    op.inplace_variant(base[..., 1], *args, **kwargs)
+    refusable(op.inplace_variant, base[..., 1], *args, **kwargs)
     return base
 
 
