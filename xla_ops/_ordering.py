@@ -16,8 +16,8 @@ from xla_ops._promotion import is_complex, is_floating, promote, widest_int
 
 # Up to this many candidates, comparing with each is cheaper than sorting them.
 _FEW = 32
-# A TPU selects among a thousand entries at a time, but gathers them one by one.
-_LONGEST_SELECT = 2**13
+# A TPU gathers elements one by one, so it selects from a short table, comparing with each entry.
+_LONGEST_SELECT = 256
 
 
 def sort(x: ArrayLike, axis: int = -1, *, descending: bool = False) -> Selection:

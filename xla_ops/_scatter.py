@@ -18,6 +18,9 @@ from xla_ops._keys import keeping_nan
 from xla_ops._promotion import is_exact, promote, widen
 
 Reduce = Literal["sum", "prod", "mean", "amax", "amin"]
+# A TPU scatters single elements slowly, so short axes compare every slot with every index instead.
+# This bounds the comparisons for each element of the larger array.
+_MOST_COMPARISONS = 64
 
 
 def scatter_reduce(
@@ -53,14 +56,14 @@ def scatter_reduce(
 
 
 def overwrite(x: Array, axis: int, index: Array, source: Array) -> Array:
-    """`torch.scatter`. Of the elements that share a slot, the last stays."""
+    """`torch.scatter`. Of the elements that share a slot one stays: on the CPU, the last."""
     return _by_elements(
         x, axis, index, source, lambda scatter, x, source: scatter("set", x, source)
     )
 
 
 def is_dense(slots: int, indices: int) -> bool:
-    """Whether a TPU had better compare every slot with every index. The rule is torch_xla's."""
+    """Whether torch_xla, on a TPU, compares every slot with every index, however many they are."""
     return 100 * indices >= slots
 
 
@@ -95,7 +98,8 @@ def _by_elements(
     batched = sparse
     for a in shared:
         batched = jax.vmap(batched, a, a)
-    if not is_dense(x.size, index.size):
+    too_many = x.size * index.shape[axis] > _MOST_COMPARISONS * max(x.size, index.size)
+    if too_many or not is_dense(x.size, index.size):
         return batched(x, index, source).reshape(shape)
     return lax.platform_dependent(x, index, source, tpu=dense, default=batched).reshape(shape)
 
@@ -117,8 +121,8 @@ def _scatter_by_comparing(
     if method == "set":
         turns = positions(hits, axis + 1)
         last = jnp.where(hits, turns, -1).max(axis + 1, keepdims=True)
-        written = jnp.where(turns == last, updates, np.zeros((), into.dtype)).sum(axis + 1)
-        return jnp.where(last.squeeze(axis + 1) < 0, into, written.astype(into.dtype))
+        written = jnp.where(turns == last, updates, np.zeros((), into.dtype))
+        return jnp.where(last.squeeze(axis + 1) < 0, into, written.sum(axis + 1, into.dtype))
     combine, identity = {
         "add": (lax.add, into.dtype.type(0)),
         "multiply": (lax.mul, into.dtype.type(1)),

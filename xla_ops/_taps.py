@@ -14,6 +14,8 @@ from xla_ops._predicates import isfinite, isnan
 # Up to here each tap is a gather of its own, which XLA fuses into one pass.
 _FEW_TAPS = 4
 _LARGEST_MATRIX = 2**24
+# Building the matrix pays only over many lines. This bounds its comparisons for each element.
+_MOST_COMPARISONS = 64
 
 
 class Taps(NamedTuple):
@@ -42,7 +44,13 @@ class Taps(NamedTuple):
     def _by_platform(self, x: Array, *, transposed: bool) -> Array:
         """A TPU gathers single elements slowly, and multiplies matrices quickly."""
         sparse = self._scatter if transposed else self._gather
-        if x.dtype != np.float32 or self.length * len(self.indices) > _LARGEST_MATRIX:
+        lines = x.size // max(x.shape[self.axis], 1)
+        elements, entries = (
+            lines * (self.length + len(self.indices)),
+            self.length * len(self.indices),
+        )
+        too_many = entries * self.indices.shape[1] > _MOST_COMPARISONS * elements
+        if x.dtype != np.float32 or entries > _LARGEST_MATRIX or too_many:
             return sparse(x)
         dense = functools.partial(self._multiply, transposed=transposed)
         return lax.platform_dependent(x, tpu=dense, default=sparse)

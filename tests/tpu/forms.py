@@ -74,6 +74,14 @@ FORMS = {
         for reduce in ("sum", "prod", "mean", "amax", "amin")
         for include_self in (False, True)
     ],
+    "long scatters": lambda x: [
+        (line := x.flatten().repeat(3)).scatter(0, longs(x, *range(71), 5), line.flip(0)),
+        line.scatter_reduce(0, longs(x, *range(36)).repeat(2), line, "amax"),
+    ],
+    "scatter of bool": lambda x: (x > 0).scatter(1, slots(x), x < 1),
+    "experts": lambda x: with_gradient(
+        lambda x: torch._grouped_mm(x[0], x.mT.contiguous()[:, :, :4], longs(x, 1, 4).int())
+    )((x[2:] / 64).repeat(4, 4).view(2, 4, 24)),
     "put": lambda x: x.put(slots(x), x[2:, :4], accumulate=True),
     "topk": lambda x: [x.topk(3, 0, largest).values for largest in (False, True)],
     "searchsorted": lambda x: (
