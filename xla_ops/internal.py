@@ -10,6 +10,7 @@ from xla_ops._activations import gelu_slope
 from xla_ops._ctc import Paths
 from xla_ops._division import fmod
 from xla_ops._embedding import Bags, Mode, bags_backward, reduce_bags
+from xla_ops._grouped import grouped_product
 from xla_ops._jagged.checks import check_lengths, check_offsets, check_shapes
 from xla_ops._jagged.rows import Rows
 from xla_ops._jagged.segments import offsets_of, segment_reduce, segment_reduce_backward
@@ -41,6 +42,7 @@ __all__ = [
     "fmod",
     "fold",
     "gelu_slope",
+    "grouped_product",
     "is_dense",
     "is_exact",
     "normalization",

@@ -1,21 +1,16 @@
-"""`torch._grouped_mm`, which runs the experts of a mixture.
-
-Slices at the offsets would make a new graph at every step. So each group is padded to whole
-tiles of the mean group's size. However the rows fall, twice as many tiles as groups hold them, and
-one batched product multiplies them all.
-"""
-
-from typing import NamedTuple
+"""`torch._grouped_mm`, which runs the experts of a mixture."""
 
 import torch
-import torch.nn.functional as F
 
 from torch_bridge._dispatch.examples import longs
 from torch_bridge._dispatch.fix import Fix
 from torch_bridge._fixes.arguments import aten
-from torch_bridge._runtime.dispatcher import with_views
+from torch_bridge._graph.plans import spliced
+from torch_bridge._runtime import xla
+from xla_ops.internal import grouped_product
 
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32)
+_grouped_product = spliced(grouped_product)
 
 
 def _example(x: torch.Tensor) -> torch.Tensor:
@@ -32,7 +27,6 @@ grouped_mm = Fix(
 
 
 @grouped_mm.wrap(aten._grouped_mm.default)
-@with_views
 def _grouped_mm(
     self: torch.Tensor,
     mat2: torch.Tensor,
@@ -43,67 +37,7 @@ def _grouped_mm(
     _check(self, mat2, offs, bias, out_dtype)
     if offs is None:
         return torch.bmm(self, mat2)
-    offs = offs.to(self.device)
-    if self.ndim == 3:
-        return _grouped_rows(mat2.mT, self.mT, offs).mT
-    if mat2.ndim == 3:
-        return _grouped_rows(self, mat2, offs)
-    return _grouped_sums(self.mT, mat2, offs)
-
-
-class _Tiles(NamedTuple):
-    """Runs of equal length that cover the rows, each within one group."""
-
-    groups: torch.Tensor  # of each tile
-    rows: torch.Tensor  # of each place in each tile; `length` for a place past its group's end
-    places: torch.Tensor  # of each row, in the flattened tiles; `rows.numel()` if in no group
-
-
-def _tiles(ends: torch.Tensor, length: int) -> _Tiles:
-    size = -(-length // len(ends))
-    count = min(length, length // size + len(ends))
-
-    def numbers(stop: int) -> torch.Tensor:
-        return torch.arange(stop, dtype=ends.dtype, device=ends.device)
-
-    def group_of(positions: torch.Tensor, limits: torch.Tensor) -> torch.Tensor:
-        return (positions[:, None] >= limits[:-1]).sum(1)
-
-    sizes = ends.diff(prepend=ends.new_zeros(1))
-    tiles = (sizes + size - 1) // size
-    tile_ends = tiles.cumsum(0, dtype=ends.dtype)
-    shifts = (tile_ends - tiles) * size - (ends - sizes)  # from a group's rows to their places
-    groups = group_of(numbers(count), tile_ends)
-    rows = numbers(count * size).view(count, size) - shifts[groups, None]
-    places = numbers(length) + shifts[group_of(numbers(length), ends)]
-    return _Tiles(
-        groups,
-        rows.where(rows < ends[groups, None], length),
-        places.where(numbers(length) < ends[-1], count * size),
-    )
-
-
-def _rows_or_zeros(matrix: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-    return F.pad(matrix, (0, 0, 0, 1))[rows]
-
-
-def _grouped_rows(rows: torch.Tensor, matrices: torch.Tensor, offs: torch.Tensor) -> torch.Tensor:
-    """Each row times its group's matrix. Rows in no group, which the CPU leaves unset, are 0."""
-    if not (rows.numel() and matrices.numel()):
-        return rows.new_zeros(len(rows), matrices.shape[2])
-    tiles = _tiles(offs, len(rows))
-    products = _rows_or_zeros(rows, tiles.rows) @ matrices[tiles.groups]
-    return _rows_or_zeros(products.flatten(0, 1), tiles.places)
-
-
-def _grouped_sums(left: torch.Tensor, right: torch.Tensor, offs: torch.Tensor) -> torch.Tensor:
-    """`left.T @ right` over each group's rows, in float32 so that the tiles add up unrounded."""
-    sums = left.new_zeros(len(offs), left.shape[1], right.shape[1], dtype=torch.float32)
-    if sums.numel() and len(left):
-        tiles = _tiles(offs, len(left))
-        lefts, rights = (_rows_or_zeros(x, tiles.rows).float() for x in (left, right))
-        sums = sums.index_add(0, tiles.groups, lefts.mT @ rights)
-    return sums.to(left.dtype)
+    return _grouped_product(self, mat2, offs, xla.matmul_precision())
 
 
 def _check(

@@ -64,6 +64,11 @@ def test_a_group_of_many_tiles_rounds_once(dtype, device):
     assert_as_on_the_cpu([*operands("rows", dtype), offsets(1, 1, 22, 22, ROWS)], device)
 
 
+def test_groups_of_more_than_the_longest_tile(device):
+    rows, matrices = operands("rows")
+    assert_as_on_the_cpu([rows.repeat(50, 1), matrices[:2], offsets(1100, 1200)], device)
+
+
 def test_a_nan_stays_in_its_group(device):
     rows, matrices = operands("rows")
     rows[3, 0] = matrices[1, 0, 0] = matrices[4, 0, 0] = torch.nan
