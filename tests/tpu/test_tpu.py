@@ -13,7 +13,7 @@ from .vocabulary import objections
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("check", ["bindings", "gathers", "rough_chip"])
+@pytest.mark.parametrize("check", ["bindings", "gathers", "growth", "rough_chip"])
 def test_passes(check, run_python):
     print(run_python(["-m", f"tests.tpu.{check}"]).stdout)
 
@@ -30,6 +30,20 @@ def test_a_fault_that_only_a_tpu_would_get_is_found(run_python):
         sys.exit(bindings.main())
     """
     assert "remainder, torch.float32: gives" in run_python(program, status=1).stdout
+
+
+@pytest.mark.slow
+def test_a_scatter_that_compares_without_bound_is_found(run_python):
+    program = """
+        import sys
+        from tests.tpu import growth
+        from xla_ops import _scatter
+
+        _scatter._MOST_COMPARISONS = 10**9
+        sys.argv[1:] = ["top-p"]
+        sys.exit(growth.main())
+    """
+    assert "| over 64 |" in run_python(program, status=1).stdout
 
 
 def lowered(fn, dtype):
