@@ -71,9 +71,10 @@ def local_devices() -> list[str]:
     return [f"xla:{i}" for i, _ in enumerate(xla.torch_xla()._XLAC._xla_get_devices())]
 
 
-def device_seed(device: str) -> int:
-    """What the next draw follows from."""
-    return xla.torch_xla()._XLAC._xla_get_rng_seed(device)
+def restart_draws(device: str) -> int:
+    """Make the seed that the next draw follows from the device's own, and give it."""
+    seed_device(seed := xla.torch_xla()._XLAC._xla_get_rng_seed(device), device)
+    return seed
 
 
 def seed_device(seed: int, device: str) -> None:

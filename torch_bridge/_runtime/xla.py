@@ -192,12 +192,20 @@ def lazily() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def fork_rng() -> Iterator[None]:
-    """Put the device's seed back after the block."""
-    xlac = torch_xla()._XLAC
-    seed = xlac._xla_get_rng_seed("")
+def fork_rng(seeds: dict[str, int | None] | None = None) -> Iterator[None]:
+    """Put back the seed of each device after the block, which starts from any seed that is given.
+
+    By default, the device is this thread's.
+    """
+    xlac, seeds = torch_xla()._XLAC, {"": None} if seeds is None else seeds
+    before = {device: xlac._xla_get_rng_seed(device) for device in seeds}
+    for device, seed in seeds.items():
+        if seed is not None:
+            xlac._xla_set_rng_seed(seed, device)
     try:
         yield
     finally:
-        if xlac._xla_get_rng_seed("") != seed:  # setting it also restarts the sequence of steps
-            xlac._xla_set_rng_seed(seed, "")
+        for device, seed in before.items():
+            # Setting it also restarts the sequence of steps.
+            if seeds[device] is not None or xlac._xla_get_rng_seed(device) != seed:
+                xlac._xla_set_rng_seed(seed, device)

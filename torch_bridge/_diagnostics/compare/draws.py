@@ -13,7 +13,7 @@ import torch
 
 from torch_bridge._diagnostics.call import Call
 from torch_bridge._diagnostics.compare.agreement import Kind, Mismatch, find_mismatch, sizes_of
-from torch_bridge._runtime import xla
+from torch_bridge._runtime import state
 from torch_bridge._runtime.dispatcher import OpOverload, tree_map_only
 
 Results = Mapping[str, torch.Tensor]
@@ -93,8 +93,7 @@ def _draw(call: Call) -> torch.Tensor:
     result = call.run()[0]
     if result.device.type == "xla":
         # The seed is a chain of nodes that each draw lengthens, which would compile each anew.
-        xm = xla.torch_xla().core.xla_model
-        xm.set_rng_state(xm.get_rng_state())
+        state.restart_draws(str(result.device))
     return result.detach().cpu()
 
 

@@ -3,9 +3,8 @@
 torch keeps the CPU's state, and we wrap the checkpointed function to keep the device's.
 """
 
-import contextlib
 import contextvars
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,7 +12,7 @@ import torch.utils.checkpoint
 
 from torch_bridge._dispatch.examples import with_gradient
 from torch_bridge._dispatch.fix import Fix, Kernel
-from torch_bridge._runtime import state
+from torch_bridge._runtime import state, xla
 from torch_bridge._runtime.dispatcher import is_functional, is_tracing_without_data, tree_leaves
 
 checkpoint = Fix(
@@ -75,7 +74,7 @@ class _Segment:
         self._has_run = False
         self._autocast = torch.get_autocast_dtype("xla"), torch.is_autocast_enabled("xla")
         self._replays_draws = replays_draws
-        self._seeds: dict[str, int] = {}
+        self._seeds: dict[str, int | None] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         inputs = _device_tensors((args, kwargs))
@@ -83,29 +82,13 @@ class _Segment:
             self._has_run = True
             if self._replays_draws:
                 devices = {str(x.device) for x in inputs} or state.local_devices()
-                self._seeds = {device: state.device_seed(device) for device in devices}
                 # Setting a seed also decides the draws after a `sync()`, or of a compiled function.
-                _set_seeds(self._seeds)
+                self._seeds = {device: state.restart_draws(device) for device in devices}
             return self._function(*args, **kwargs)
         if inputs:
             # Or XLA would merge the two runs, or make the second early, and keep the activations.
             tied = _device_tensors((inputs, *self.cotangents))
             state.optimization_barrier([x for x in tied if x.device == inputs[0].device])
         self.cotangents.clear()
-        with _seeded(self._seeds), torch.autocast("xla", *self._autocast):
+        with xla.fork_rng(self._seeds), torch.autocast("xla", *self._autocast):
             return self._function(*args, **kwargs)
-
-
-def _set_seeds(seeds: dict[str, int]) -> None:
-    for device, seed in seeds.items():
-        state.seed_device(seed, device)
-
-
-@contextlib.contextmanager
-def _seeded(seeds: dict[str, int]) -> Iterator[None]:
-    before = {device: state.device_seed(device) for device in seeds}
-    _set_seeds(seeds)
-    try:
-        yield
-    finally:
-        _set_seeds(before)

@@ -1,0 +1,105 @@
+"""`torch.Generator` for the device."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from torch_bridge._dispatch.fix import Fix, Kernel
+from torch_bridge._dispatch.schema import positional
+from torch_bridge._fixes.arguments import aten
+from torch_bridge._graph.splice import is_on_xla
+from torch_bridge._runtime.dispatcher import OpOverload, never_compile
+from torch_bridge._runtime.state import CpuGenerator
+
+
+class DeviceGenerator(CpuGenerator):
+    """A CPU generator that names an XLA device. torch_xla makes its draws on the host."""
+
+    _device: torch.device
+
+    def __new__(cls, device: torch.device) -> "DeviceGenerator":
+        self = super().__new__(cls)
+        self._device = device
+        return self
+
+    @property
+    def device(self) -> torch.device:  # type: ignore[override]
+        return self._device
+
+    def clone_state(self) -> "DeviceGenerator":
+        clone = DeviceGenerator(self._device)
+        clone.set_state(self.get_state())
+        return clone
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DeviceGenerator, (self._device,), super().__reduce__()[2]
+
+
+class _StandsForGenerator(type):
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return issubclass(type(instance), cls)
+
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        return type.__subclasscheck__(CpuGenerator if cls is Generator else cls, subclass)
+
+
+class Generator(CpuGenerator, metaclass=_StandsForGenerator):
+    """`torch.Generator`, whose own constructor cannot be changed. It makes torch's own class."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        if cls is not Generator:
+            return super().__new__(cls, *args, **kwargs)
+        device = args[0] if args else kwargs.get("device")
+        if str(device).partition(":")[0] == "xla":
+            return DeviceGenerator(torch.device(str(device)))
+        return CpuGenerator(*args, **kwargs)
+
+
+never_compile(Generator.__new__)
+
+
+@contextlib.contextmanager
+def _with_our_generator() -> Iterator[None]:
+    names = vars(torch)
+    before, names["Generator"] = names["Generator"], Generator
+    try:
+        yield
+    finally:
+        names["Generator"] = before
+
+
+generator = Fix(
+    "generator",
+    "`torch.Generator(device)` fails",
+    dtypes=(torch.float32,),
+    example=lambda x: torch.rand(3, generator=torch.Generator(x.device).manual_seed(3)),
+    while_on=_with_our_generator,
+)
+
+
+@generator.wrap(
+    aten.cauchy_.default,
+    aten.exponential_.default,
+    aten.geometric_.default,
+    aten.log_normal_.default,
+    key="Functionalize",
+)
+def _draw_in_place(op: OpOverload, stock: Kernel, self: torch.Tensor, *options: Any) -> Any:
+    """Functionalization first tries the op on meta tensors, where these refuse a generator."""
+    if options[-1] is None or not is_on_xla(self):
+        return stock(self, *options)
+    on_host = torch.empty(self.shape, dtype=self.dtype, device="cpu")
+    return self.copy_(positional(op)(on_host, *options))
+
+
+@generator.wrap("torch.jit.annotations.try_ann_to_type")
+def _script_type(stock: Kernel, ann: Any, *args: Any, **kwargs: Any) -> Any:
+    """TorchScript knows the class by identity, here and as a constructor."""
+    return stock(Generator if ann is CpuGenerator else ann, *args, **kwargs)
+
+
+@generator.wrap("torch.jit._builtins._find_builtin")
+def _script_builtin(stock: Kernel, fn: Callable[..., Any]) -> str | None:
+    return "aten::Generator" if fn is Generator or fn is CpuGenerator else stock(fn)
