@@ -46,7 +46,7 @@ def _loss_and_gradients(model: torch.nn.Module, inputs: dict, place: Place) -> A
     loss = moved(**placed(inputs, place)).loss
     loss.backward()
     found = {name: moved.get_parameter(name).grad for name, _ in model.named_parameters()}
-    flat = {name: gradient.flatten() for name, gradient in found.items() if gradient is not None}
+    flat = {name: g.flatten() for name, g in found.items() if g is not None and g.numel()}
     together = torch.cat([loss.detach().reshape(1), *flat.values()]).cpu()  # one execution
     gradients = together[1:].split([len(gradient) for gradient in flat.values()])
     return together[0], dict(zip(flat, gradients, strict=True))
