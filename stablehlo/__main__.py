@@ -13,7 +13,7 @@ from stablehlo._lowering import PLATFORMS
 from stablehlo._notation import parse_arguments
 from stablehlo._tpu_check.check import DTYPES, Case, Check, op_cases
 from stablehlo._tpu_check.compiler import TOPOLOGIES, compile_for_chip, libtpu_version
-from stablehlo._tpu_check.worker import Worker
+from stablehlo._worker import Worker
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -84,8 +84,8 @@ def _check(options: argparse.Namespace) -> int:
     else:
         rows = op_cases(options.ops, options.dtypes, options.size, options.gradients)
     print(f"jax {jax.__version__}, libtpu {libtpu_version()}; compiled only, nothing runs\n")
-    with contextlib.closing(Worker(timeout=10 * options.max_seconds)) as worker:
-        compiler = functools.partial(worker.call, compile_for_chip)
+    with contextlib.closing(Worker(compile_for_chip)) as worker:
+        compiler = functools.partial(worker.call, timeout=10 * options.max_seconds)
         check = Check(compiler, options.chips, options.max_seconds, options.allow)
         return 0 if check.run(rows) else 1
 

@@ -4,5 +4,6 @@ This is not public API: any name here may change in any release.
 """
 
 from stablehlo._jax_internals import started_backends
+from stablehlo._worker import Worker, WorkerLost
 
-__all__ = ["started_backends"]
+__all__ = ["Worker", "WorkerLost", "started_backends"]

@@ -13,7 +13,7 @@ from stablehlo._call import op_named
 from stablehlo._lowering import Module, lower
 from stablehlo._tpu_check.catalog import Example, examples
 from stablehlo._tpu_check.compiler import Compiled, Rejected
-from stablehlo._tpu_check.worker import WorkerLost
+from stablehlo._worker import WorkerLost
 
 # Every dtype that torch_xla has.
 DTYPES = (

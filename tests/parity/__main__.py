@@ -10,7 +10,6 @@ from pathlib import Path
 from . import report
 from .expectations import recorded
 from .results import CHECKS, SIDES, Result, read_results
-from .workers import SetUpError
 
 
 def parse_options() -> argparse.Namespace:
@@ -115,7 +114,4 @@ def main() -> int | str:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except SetUpError as error:
-        sys.exit(f"{error}\na worker could not be set up")
+    sys.exit(main())

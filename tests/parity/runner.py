@@ -12,10 +12,12 @@ from typing import NamedTuple
 
 import torch
 
+from stablehlo.internal import WorkerLost
+
 from .cells import Cell
 from .judge import judge
 from .results import Result, Verdict
-from .workers import Batch, Died, Limits, run_batches
+from .workers import Batch, Limits, run_batches
 
 CPU_SECONDS_PER_CELL = 240
 SECONDS_PER_CELL = 3600  # for a deadlock, which uses no CPU; long, since the machine may be busy
@@ -70,8 +72,8 @@ def run_cells(
     ]
     limits = Limits(CPU_SECONDS_PER_CELL, SECONDS_PER_CELL, int(gibibytes * 2**30))
     for task, outcome in run_batches(batches, jobs, limits):
-        if isinstance(outcome, Died):
-            outcome = Verdict("aborts", {"process": f"aborts: exit {outcome.exit_code}"}, [])
+        if isinstance(outcome, WorkerLost):
+            outcome = Verdict("aborts", {"process": f"aborts: {outcome}"}, [])
         yield Result(task.cell.check, task.cell.op, task.cell.column, task.side, seed, outcome)
 
 

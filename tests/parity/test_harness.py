@@ -96,17 +96,23 @@ def test_a_task_that_aborts_hangs_or_hoards_costs_only_itself(run_python):
         import signal, time
         from tests.parity.workers import Batch, Limits, run_batches
 
+        def hoard():
+            try:
+                return len(bytes(2**33))
+            except MemoryError:
+                return "refused"
+
         tasks = [
             lambda: signal.raise_signal(signal.SIGKILL),
             lambda: time.sleep(60),
             lambda: sum(range(10**12)),
-            lambda: len(bytes(2**31)),
+            hoard,
             lambda: "done",
         ]
-        for _, outcome in run_batches([Batch(int, tasks)], 1, Limits(0.1, 3, 2**30)):
-            print(getattr(outcome, "exit_code", outcome))
+        for _, outcome in run_batches([Batch(int, tasks)], 1, Limits(0.1, 3, 2**32)):
+            print(str(outcome).split()[-1])
     """
-    assert run_python(program).stdout.split() == ["-9", "-14", "-27", "1", "done"]
+    assert run_python(program).stdout.split() == ["-9", "-14", "-27", "refused", "done"]
 
 
 def test_the_command_prints_ours_beside_stock(run_python):

@@ -1,9 +1,7 @@
 """libtpu is not in this environment, so these compile for the CPU. `.ci/tpu-check` has libtpu."""
 
-import contextlib
 import json
 import os
-import signal
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +11,6 @@ import stablehlo
 from stablehlo.__main__ import main
 from stablehlo._tpu_check.check import Case, Check, op_cases
 from stablehlo._tpu_check.compiler import compile_for_device, count_kernels
-from stablehlo._tpu_check.worker import Worker, WorkerLost
 
 X = jax.ShapeDtypeStruct((64, 64), "float32")
 
@@ -79,22 +76,6 @@ def test_each_kind_of_problem_is_named_and_fails(capsys):
     passed, printed = run(capsys, [("op", [Case("float32", unknown)])], allowed=["op:float32"])
     assert passed
     assert "1 rejected as allowed (op float32)" in printed
-
-
-def test_a_worker_passes_errors_on_and_outlives_a_crash():
-    with contextlib.closing(Worker(timeout=500)) as worker:
-        first = worker.call(os.getpid)
-        with pytest.raises(ValueError, match="invalid literal"):
-            worker.call(int, "x")
-        assert worker.call(os.getpid) == first != os.getpid()
-        with pytest.raises(WorkerLost, match="died with status -9"):
-            worker.call(signal.raise_signal, signal.SIGKILL)
-        assert worker.call(os.getpid) != first
-
-
-def test_a_worker_that_hangs_is_stopped():
-    with pytest.raises(WorkerLost, match="no result after"):
-        Worker(timeout=0.01).call(signal.pause)
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,7 @@ def start_device() -> dict[str, Any]:
     return xla.describe_device()
 
 
-def check(name: str, every_dtype: bool, *, fixed: bool) -> list[Outcome]:
+def check(name: str, every_dtype: bool, fixed: bool) -> list[Outcome]:
     """The example of a fix or a program in each dtype, on stock torch_xla or with the fixes on."""
     subject = subjects()[name]
     with enabled(None if fixed else []):

@@ -1,17 +1,17 @@
 """Checking every fix, and a few programs, on this machine's device."""
 
-import importlib.metadata
+import contextlib
 import json
-import multiprocessing
+import operator
 import platform
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from stablehlo.internal import Worker, WorkerLost
 from torch_bridge._cli import checks
 from torch_bridge._cli.checks import Outcome
 from torch_bridge._dispatch.dtypes import dtype_name
@@ -38,14 +38,15 @@ def doctor(
     names: Sequence[str], *, every_dtype: bool, every_row: bool, report: Path | None
 ) -> bool:
     """Print a summary, write the report, and say whether every fixed result is right."""
-    installed = {package.name: package.version for package in importlib.metadata.distributions()}
-    installed = {name.replace("torch-xla", "torch_xla"): found for name, found in installed.items()}
+    installed = {d.name.replace("torch-xla", "torch_xla"): d.version for d in distributions()}
     versions = {package: installed[package] for package in _PACKAGES if package in installed}
     print(", ".join(f"{package} {version}" for package, version in versions.items()))
-    worker = _Worker()
-    print(f"XLA device: {worker.device['kind']}", flush=True)
-    rows = list(_rows(worker, names or list(checks.subjects()), every_dtype))
-    worker.pool.shutdown()
+    with contextlib.closing(Worker(operator.call)) as worker:  # XLA ends the process on some faults
+        device = worker.call(checks.start_device)
+        print(f"XLA device: {device['kind']}", flush=True)
+        rows = list(_rows(worker, names or list(checks.subjects()), every_dtype))
+        with contextlib.suppress(WorkerLost):
+            worker.call(sys.exit)  # lets the runtime release the device
 
     failures = [row for row in rows if row.fixed.status != "ok"]
     if shown := rows if every_row or names else failures:
@@ -55,31 +56,21 @@ def doctor(
     print("A check passes if it gives the CPU's result and runs no op on the host.")
     report = report or Path(tempfile.mkdtemp(prefix="xla-ops-")) / "doctor.json"
     machine = {"versions": {"python": platform.python_version(), **versions}}
-    contents = {**machine, "device": worker.device, "checks": list(map(_as_record, rows))}
+    contents = {**machine, "device": device, "checks": list(map(_as_record, rows))}
     report.write_text(json.dumps(contents, indent=1))
     print(f"The full report is in {report}")
     return not failures
 
 
-class _Worker:
-    """A process that holds the device. XLA ends the process on some faults, so it is replaced."""
-
-    def __init__(self) -> None:
-        self._start()
-
-    def _start(self) -> None:
-        self.pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-        self.device = self.pool.submit(checks.start_device).result()
-
-    def check(self, name: str, every_dtype: bool, *, fixed: bool) -> list[Outcome] | None:
-        try:
-            return self.pool.submit(checks.check, name, every_dtype, fixed=fixed).result()
-        except BrokenProcessPool:
-            self._start()
-            return None
+def _check(worker: Worker, name: str, every_dtype: bool, fixed: bool) -> list[Outcome] | None:
+    try:
+        return worker.call(checks.check, name, every_dtype, fixed)
+    except WorkerLost:
+        worker.call(checks.start_device)
+        return None
 
 
-def _rows(worker: _Worker, names: Sequence[str], every_dtype: bool) -> Iterator[Row]:
+def _rows(worker: Worker, names: Sequence[str], every_dtype: bool) -> Iterator[Row]:
     for done, name in enumerate(names):
         if sys.stderr.isatty():
             print(f"\r\033[K{done}/{len(names)} {name}", end="", file=sys.stderr, flush=True)
@@ -87,9 +78,7 @@ def _rows(worker: _Worker, names: Sequence[str], every_dtype: bool) -> Iterator[
             print(f"{done}/{len(names)}", file=sys.stderr, flush=True)
         dtypes = checks.dtypes_of(checks.subjects()[name], every_dtype)
         aborted = [Outcome("aborts the process")] * len(dtypes)
-        stock, fixed = (
-            worker.check(name, every_dtype, fixed=on) or aborted for on in (False, True)
-        )
+        stock, fixed = (_check(worker, name, every_dtype, on) or aborted for on in (False, True))
         for dtype, *outcomes in zip(dtypes, stock, fixed, strict=True):
             yield Row(name, dtype_name(dtype), *outcomes)
     if sys.stderr.isatty():
