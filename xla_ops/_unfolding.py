@@ -1,6 +1,7 @@
 """Cutting an axis into windows, and adding windows back. Short ones take only slices and pads."""
 
 import functools
+import math
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +9,7 @@ from jax import Array, lax
 
 from xla_ops._promotion import widen
 
+Pair = tuple[int, int]
 # How many steps a window may span before a gather replaces the slices.
 _MOST_SLICES = 64
 
@@ -48,6 +50,30 @@ def fold(windows: Array, axis: int, length: int, step: int, dilation: int = 1) -
         rows = functools.reduce(jnp.add, parts)
         total = _fitted(rows.reshape(*lead, (count + blocks - 1) * step), length)
     return jnp.moveaxis(total, -1, axis).astype(dtype)
+
+
+def im2col(x: Array, kernel: Pair, dilation: Pair, padding: Pair, stride: Pair, /) -> Array:
+    """Images as matrices, with a column for each window."""
+    x = jnp.pad(x, [(0, 0)] * (x.ndim - 2) + [(side, side) for side in padding])
+    for axis, geometry in enumerate(zip(kernel, stride, dilation, strict=True), x.ndim - 2):
+        x = unfold(x, axis, *geometry)
+    x = jnp.moveaxis(x, (-2, -1), (-4, -3))
+    return x.reshape(*x.shape[:-5], math.prod(x.shape[-5:-2]), math.prod(x.shape[-2:]))
+
+
+def col2im(
+    columns: Array, sizes: Pair, kernel: Pair, dilation: Pair, padding: Pair, stride: Pair, /
+) -> Array:
+    """The transpose of `im2col`, for images of `sizes`."""
+    (x,), dtype = widen(columns)
+    padded = [size + 2 * side for size, side in zip(sizes, padding, strict=True)]
+    counts = [(padded[i] - _span(kernel[i], dilation[i])) // stride[i] + 1 for i in (0, 1)]
+    x = x.reshape(*x.shape[:-2], x.shape[-2] // math.prod(kernel), *kernel, *counts)
+    x = jnp.moveaxis(x, (-4, -3), (-2, -1))
+    for i in (1, 0):
+        x = fold(x, columns.ndim - 1 + i, padded[i], stride[i], dilation[i])
+    inner = (slice(side, side + size) for side, size in zip(padding, sizes, strict=True))
+    return x[(..., *inner)].astype(dtype)
 
 
 def _span(size: int, dilation: int) -> int:

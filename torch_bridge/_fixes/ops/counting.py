@@ -5,13 +5,12 @@ import numpy as np
 import torch
 from jax import Array, lax
 
-import xla_ops
 from torch_bridge._dispatch.dtypes import INTEGERS, WIDE_FLOATS
 from torch_bridge._dispatch.examples import longs
 from torch_bridge._dispatch.fix import Kernel, host_op
 from torch_bridge._fixes.arguments import aten
 from torch_bridge._graph.plans import spliced
-from xla_ops.internal import widen
+from xla_ops.internal import counting
 
 histc = host_op(
     "histc",
@@ -26,22 +25,7 @@ def _counts_exactly(self: torch.Tensor) -> bool:
     return self.dtype in (*WIDE_FLOATS, *INTEGERS) and self.numel() > 0
 
 
-@histc.lower(aten.histc.default, when=_counts_exactly, static=["min", "max"])
-def _histc(self: Array, bins: int, min: float, max: float) -> Array:
-    (self,), dtype = widen(self)  # for XLA_USE_BF16
-    divide = jnp.divide
-    if jnp.issubdtype(dtype, np.integer):
-        self, divide = self.astype(np.int64), jnp.floor_divide
-    low, high = jnp.asarray(min, self.dtype), jnp.asarray(max, self.dtype)
-    if min == max:
-        low, high = self.min(), self.max()
-        low, high = jnp.where(low == high, low - 1, low), jnp.where(low == high, high + 1, high)
-    # The barrier keeps XLA from dividing by way of an inexact reciprocal.
-    places = divide((self - low) * bins, lax.optimization_barrier(high - low))
-    places = jnp.where((self >= low) & (self <= high), jnp.minimum(places, bins - 1), bins)
-    counts = jnp.zeros(bins, np.int32).at[places.astype(np.int32)].add(1, mode="drop")
-    return counts.astype(dtype)
-
+histc.lower(aten.histc.default, when=_counts_exactly, static=["min", "max"])(counting.histc)
 
 mode = host_op("mode", dtypes=(*INTEGERS, torch.bool), example=lambda x: x.mode().values)
 
@@ -51,19 +35,7 @@ def _is_exact(self: torch.Tensor) -> bool:
     return not self.is_floating_point() and self.numel() > 0
 
 
-@mode.lower(aten.mode.default, when=_is_exact)
-def _mode(self: Array, dim: int, keepdim: bool) -> tuple[Array, Array]:
-    """The smallest of the most frequent values, and where it comes last."""
-    lines = jnp.moveaxis(jnp.atleast_1d(self), dim, -1)
-    values = lax.sort(lines, is_stable=False)  # several times faster than with indices
-    places = lax.broadcasted_iota(np.int32, values.shape, values.ndim - 1)
-    starts = jnp.where(values != jnp.roll(values, 1, -1), places, 0)
-    last = xla_ops.argmax(places - lax.cummax(starts, values.ndim - 1), -1, keepdims=True)
-    commonest = jnp.where(places == last, values, 0).sum(-1).astype(self.dtype)
-    found = commonest, jnp.where(lines == commonest[..., None], places, 0).max(-1).astype(np.int64)
-    value, index = (jnp.expand_dims(x, dim) if keepdim and self.ndim else x for x in found)
-    return value, index
-
+mode.lower(aten.mode.default, when=_is_exact)(counting.mode)
 
 nonzero_static = host_op("nonzero_static", example=lambda x: x.nonzero_static(size=23))
 

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 import torch
-from jax import Array, lax
+from jax import Array
 
 from torch_bridge._dispatch.dtypes import WIDE_FLOATS
 from torch_bridge._dispatch.fix import Fix, Kernel
@@ -13,7 +12,9 @@ from torch_bridge._graph.host import on_host
 from torch_bridge._graph.plans import spliced
 from torch_bridge._graph.splice import Operand, Splice
 from torch_bridge._runtime import xla
-from xla_ops.internal import accumulator
+from xla_ops.internal import linalg
+
+_first_zero_pivot = spliced(linalg.first_zero_pivot)
 
 svd = Fix(
     "svd",
@@ -47,36 +48,6 @@ def _same(x: Array) -> Array:
     return x
 
 
-def _factor(a: Array) -> tuple[Array, Array]:
-    """LU with partial pivoting, packed as LAPACK does, and the row that each step swapped in."""
-    a = a.astype(accumulator(a.dtype))
-    size = a.shape[-1]
-    columns = jnp.arange(size, dtype=jnp.int32)
-    rows = columns[:, None]
-
-    def step(k: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        a, swaps = state
-        column = lax.dynamic_index_in_dim(a, k, -1)
-        sizes = jnp.where(rows >= k, jnp.abs(column.real) + jnp.abs(column.imag), -1)
-        best = lax.argmax(sizes, a.ndim - 2, jnp.int32)
-        is_best = rows == best[..., None]
-        top = jnp.where(is_best, a, 0).sum(-2, keepdims=True)
-        a = jnp.where(rows == k, top, jnp.where(is_best, lax.dynamic_index_in_dim(a, k, -2), a))
-        pivot = lax.dynamic_index_in_dim(top, k, -1)
-        factors = lax.dynamic_index_in_dim(a, k, -1) / jnp.where(pivot == 0, 1, pivot)
-        below = jnp.where(columns == k, factors, a - factors * top)
-        return jnp.where((rows > k) & (columns >= k), below, a), jnp.where(
-            columns == k, best, swaps
-        )
-
-    state = a, jnp.zeros(a.shape[:-1], jnp.int32)
-    return lax.fori_loop(jnp.int32(0), jnp.int32(size), step, state) if a.size else state
-
-
-def _pivots(lu: Array) -> Array:
-    return jnp.where(jnp.eye(lu.shape[-1], dtype=bool), lu, 0).sum(-1)
-
-
 slogdet = Fix(
     "slogdet",
     "its gradient fails, and so does that of `logdet`",
@@ -85,14 +56,7 @@ slogdet = Fix(
 )
 
 
-@slogdet.lower(aten._linalg_slogdet.default)
-def _linalg_slogdet(A: Array) -> tuple[Array, Array, Array, Array]:
-    # torch's derivative expects the factors of the transpose, if the matrix is real.
-    lu, swaps = _factor(A if jnp.iscomplexobj(A) else A.mT)
-    pivots = _pivots(lu)
-    signs = jnp.sign(jnp.where(swaps == jnp.arange(A.shape[-1]), pivots, -pivots))
-    sign, logarithm = signs.prod(-1), jnp.log(jnp.abs(pivots)).sum(-1)
-    return sign.astype(A.dtype), logarithm.astype(A.real.dtype), lu.astype(A.dtype), swaps + 1
+slogdet.lower(aten._linalg_slogdet.default)(linalg.slogdet)
 
 
 @slogdet.wrap(
@@ -121,12 +85,3 @@ def _linalg_inv_ex(stock: Kernel, A: torch.Tensor, check_errors: bool) -> tuple[
     if A.is_complex():
         return on_host("linalg_inv_ex", A)
     return stock(A, check_errors)[0] if A.numel() else A.clone(), _first_zero_pivot(A)
-
-
-@spliced
-def _first_zero_pivot(a: Array) -> Array:
-    """Counted from 1, or 0 if there is none. The CPU factors the transpose."""
-    size = a.shape[-1]
-    places = jnp.where(_pivots(_factor(a.mT)[0]) == 0, jnp.arange(size, dtype=jnp.int32), size)
-    first = places.min(-1, initial=size)
-    return jnp.where(first < size, first + 1, 0)

@@ -1,9 +1,6 @@
 """Cholesky factors and triangular systems, by torch_xla's kernels for two older ops."""
 
-import jax.numpy as jnp
-import numpy as np
 import torch
-from jax import Array, lax
 
 from torch_bridge._dispatch.dtypes import WIDE_FLOATS
 from torch_bridge._dispatch.fix import host_op
@@ -11,6 +8,9 @@ from torch_bridge._fixes.arguments import aten
 from torch_bridge._graph.plans import spliced
 from torch_bridge._graph.splice import is_on_xla, stored_as
 from torch_bridge._runtime.dispatcher import with_views
+from xla_ops.internal import linalg
+
+_checked = spliced(linalg.checked_cholesky)
 
 
 def _square(x: torch.Tensor) -> torch.Tensor:
@@ -48,32 +48,6 @@ def _linalg_cholesky_ex(
     if check_errors:
         aten._linalg_check_errors(info, "linalg.cholesky_ex", is_matrix=self.ndim == 2)
     return factor.mT if upper else factor, info
-
-
-@spliced
-def _checked(a: Array, factor: Array) -> tuple[Array, Array]:
-    """XLA answers a matrix that has no factor with NaN, so a slower way finds where it fails."""
-    sound = (factor.diagonal(0, -2, -1) > 0).all()
-    no_fault = jnp.zeros(a.shape[:-2], np.int32)
-    return lax.cond(sound, lambda: (jnp.tril(factor), no_fault), lambda: _by_columns(a))
-
-
-def _by_columns(a: Array) -> tuple[Array, Array]:
-    """The factor as far as it exists, and the order of the first minor that is not positive."""
-    columns = jnp.arange(a.shape[-1], dtype=np.int32)
-
-    def step(k: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        a, info = state
-        column = lax.dynamic_index_in_dim(a, k, -1)
-        pivot = lax.dynamic_index_in_dim(column, k, -2)
-        info = jnp.where((info == 0) & ~(pivot[..., 0, 0] > 0), k + 1, info)
-        column = column / jnp.sqrt(pivot)
-        done = jnp.where(columns == k, column, jnp.where(columns > k, a - column * column.mT, a))
-        return jnp.where(info[..., None, None] == 0, done, a), info
-
-    state = a, jnp.zeros(a.shape[:-2], np.int32)
-    factor, info = lax.fori_loop(np.int32(0), np.int32(len(columns)), step, state)
-    return jnp.tril(factor), info
 
 
 @cholesky.compose(aten._cholesky_solve_helper.default, when=_are_real_matrices)

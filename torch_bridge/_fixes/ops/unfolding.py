@@ -1,9 +1,7 @@
 """Sliding windows."""
 
-import math
 from typing import Any
 
-import jax.numpy as jnp
 import torch
 import torch.nn.functional as F
 from jax import Array
@@ -58,33 +56,5 @@ im2col = host_op(
     "im2col", dtypes=FLOATS, example=with_gradient(lambda x: F.unfold(x[None], 2, 2, 1))
 )
 
-
-@im2col.lower(aten.im2col.default)
-def _im2col(
-    self: Array, kernel_size: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes
-) -> Array:
-    x = jnp.pad(self, [(0, 0)] * (self.ndim - 2) + [(side, side) for side in padding])
-    for axis, geometry in enumerate(zip(kernel_size, stride, dilation, strict=True), self.ndim - 2):
-        x = internal.unfold(x, axis, *geometry)
-    x = jnp.moveaxis(x, (-2, -1), (-4, -3))
-    return x.reshape(*x.shape[:-5], math.prod(x.shape[-5:-2]), math.prod(x.shape[-2:]))
-
-
-@im2col.lower(aten.col2im.default)
-def _col2im(
-    self: Array,
-    output_size: Sizes,
-    kernel_size: Sizes,
-    dilation: Sizes,
-    padding: Sizes,
-    stride: Sizes,
-) -> Array:
-    padded = [size + 2 * side for size, side in zip(output_size, padding, strict=True)]
-    counts = [(padded[i] - dilation[i] * (kernel_size[i] - 1) - 1) // stride[i] + 1 for i in (0, 1)]
-    channels = self.shape[-2] // math.prod(kernel_size)
-    x = self.reshape(*self.shape[:-2], channels, *kernel_size, *counts)
-    x = jnp.moveaxis(x.astype(internal.accumulator(x.dtype)), (-4, -3), (-2, -1))
-    for i in (1, 0):
-        x = internal.fold(x, self.ndim - 1 + i, padded[i], stride[i], dilation[i])
-    inner = (slice(side, side + size) for side, size in zip(padding, output_size, strict=True))
-    return x[(..., *inner)].astype(self.dtype)
+im2col.lower(aten.im2col.default)(internal.im2col)
+im2col.lower(aten.col2im.default)(internal.col2im)
