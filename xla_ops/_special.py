@@ -1,11 +1,15 @@
-"""Special functions, with the CPU's values at poles and infinities. They take wide floats."""
+"""Special functions of wide floats, where those of `jax.scipy.special` differ from the CPU's.
+
+In JAX 0.10, `digamma` is NaN at 0, and `entr` is -0.0. `polygamma` is wrong in every digit below
+-10. In float32 `erfcx(9.2)` is 0, and `log_ndtr` is 9% off near 5. In JAX 0.7, `xlog1py(0, nan)`
+is 0.
+"""
 
 import math
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy import special
 
 from xla_ops._arithmetic import copysign
 from xla_ops._predicates import isnan
@@ -45,29 +49,12 @@ def log_ndtr(x: Array) -> Array:
     return jnp.where(x < -1, jnp.log(erfcx(-t) / 2) - t * t, jnp.log1p(-lax.erfc(t) / 2))
 
 
-def ndtri(p: Array) -> Array:
-    inner = jnp.where((p > 0) & (p < 1), special.ndtri(p), jnp.nan)
-    return jnp.where(p == 0, -jnp.inf, jnp.where(p == 1, jnp.inf, inner))
-
-
 def entr(x: Array) -> Array:
     return jnp.where(x < 0, -jnp.inf, jnp.where(x == 0, 0, -x * jnp.log(x)))
 
 
 def xlog1py(x: Array, y: Array) -> Array:
     return jnp.where((x == 0) & ~isnan(y), 0, x * jnp.log1p(y))
-
-
-def sinc(x: Array) -> Array:
-    return jnp.where(x == 0, 1, jnp.sin(math.pi * x) / (math.pi * x))
-
-
-def i0(x: Array) -> Array:
-    return jnp.exp(jnp.abs(x)) * lax.bessel_i0e(x)
-
-
-def i1(x: Array) -> Array:
-    return jnp.exp(jnp.abs(x)) * lax.bessel_i1e(x)
 
 
 def _is_pole(x: Array) -> Array:
