@@ -57,9 +57,7 @@ def scatter_reduce(
 
 def overwrite(x: Array, axis: int, index: Array, source: Array) -> Array:
     """`torch.scatter`. Of the elements that share a slot one stays: on the CPU, the last."""
-    return _by_elements(
-        x, axis, index, source, lambda scatter, x, source: scatter("set", x, source)
-    )
+    return _by_elements(x, axis, index, source, lambda scatter, *arrays: scatter("set", *arrays))
 
 
 def is_dense(slots: int, indices: int) -> bool:
@@ -123,13 +121,8 @@ def _scatter_by_comparing(
         last = jnp.where(hits, turns, -1).max(axis + 1, keepdims=True)
         written = jnp.where(turns == last, updates, np.zeros((), into.dtype))
         return jnp.where(last.squeeze(axis + 1) < 0, into, written.sum(axis + 1, into.dtype))
-    combine, identity = {
-        "add": (lax.add, into.dtype.type(0)),
-        "multiply": (lax.mul, into.dtype.type(1)),
-        "max": (lax.max, max_identity),
-        "min": (lax.min, min_identity),
-    }[method]
-    start = identity(into.dtype) if callable(identity) else identity
+    combine = {"add": lax.add, "multiply": lax.mul, "max": lax.max, "min": lax.min}[method]
+    start = _identity(method, into.dtype)
     return combine(into, lax.reduce(jnp.where(hits, updates, start), start, combine, [axis + 1]))
 
 
@@ -177,6 +170,11 @@ def _indices(name: str, index: ArrayLike) -> Array:
     return index.astype(jnp.promote_types(index.dtype, np.int32))
 
 
+def _identity(method: str, dtype: np.dtype) -> Any:
+    limit = {"max": max_identity, "min": min_identity}.get(method)
+    return limit(dtype) if limit else dtype.type(method == "multiply")
+
+
 def _reduce_into(
     reduce: Reduce, include_self: bool, scatter: Callable[..., Array], x: Array, source: Array
 ) -> Array:
@@ -186,19 +184,13 @@ def _reduce_into(
     if dtype == jnp.bool_:
         reduce = "amin" if reduce in ("prod", "amin") else "amax"
         x, source = x.astype(np.int8), source.astype(np.int8)
+    method = {"prod": "multiply", "amax": "max", "amin": "min"}.get(reduce, "add")
     if not include_self:
-        identities = {"prod": x.dtype.type(1), "amax": max_identity, "amin": min_identity}
-        identity = identities.get(reduce, x.dtype.type(0))
-        x = scatter("set", x, identity(x.dtype) if callable(identity) else identity)
-    if reduce in ("amax", "amin"):
-        result = keeping_nan(
-            lambda into, updates: scatter(reduce[1:], into, updates),
-            x,
-            source,
-            largest=reduce == "amax",
-        )
+        x = scatter("set", x, _identity(method, x.dtype))
+    if method in ("max", "min"):
+        result = keeping_nan(partial(scatter, method), x, source, largest=method == "max")
     else:
-        result = scatter("multiply" if reduce == "prod" else "add", x, source)
+        result = scatter(method, x, source)
     if reduce == "mean":
         counts = jnp.maximum(scatter("add", jnp.full(x.shape, include_self, np.int32), 1), 1)
         result = (
