@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
@@ -184,10 +185,6 @@ def _nearest(line: _Line, real: Any, offset: float = 0) -> Taps:
     return line.taps(sources.astype(np.int32)[:, None], jnp.ones((line.new, 1), real))
 
 
-def _nearest_exact(line: _Line, real: Any) -> Taps:
-    return _nearest(line, real, 0.5)
-
-
 def _linear(line: _Line, real: Any) -> Taps:
     xp, same = numpy_with(real), line.new == line.old
     sources = line.numbers(real) if same else line.sources(real, 0)
@@ -238,10 +235,6 @@ def _antialiased(line: _Line, real: Any, radius: int, kernel: Callable[[Any], An
     return line.taps(indices, weights / xp.where(total == 0, 1, total), indices < end)
 
 
-def _linear_antialiased(line: _Line, real: Any) -> Taps:
-    return _antialiased(line, real, 1, lambda distance: 1 - distance)
-
-
 def _cubic_antialiased(line: _Line, real: Any) -> Taps:
     def kernel(distance: Any) -> Any:
         near, far = _inner_cubic(distance, -0.5), _outer_cubic(distance, -0.5)
@@ -279,10 +272,10 @@ def _blend_bytes(x: Array, taps: Taps) -> Array:
 
 _TAPS: dict[Mode, Callable[[_Line, Any], Taps]] = {
     "nearest": _nearest,
-    "nearest-exact": _nearest_exact,
+    "nearest-exact": partial(_nearest, offset=0.5),
     "linear": _linear,
     "cubic": _cubic,
-    "linear-aa": _linear_antialiased,
+    "linear-aa": partial(_antialiased, radius=1, kernel=lambda distance: 1 - distance),
     "cubic-aa": _cubic_antialiased,
     "area": _area,
 }

@@ -15,11 +15,7 @@ abs_ = Fix(
     example=lambda x: x[2].abs(),
 )
 
-
-@abs_.lower(aten.abs.default, when=is_complex)
-def _abs(self: Array) -> Array:
-    return jnp.abs(self)
-
+abs_.lower(aten.abs.default, when=is_complex)(jnp.abs)
 
 complex_shapes = Fix(
     "complex_shapes",
@@ -60,6 +56,4 @@ def _polar(abs: Array, angle: Array) -> Array:
     return lax.complex(abs * jnp.cos(angle), abs * jnp.sin(angle))
 
 
-@conj.lower(aten._conj_physical.default)
-def _conj_physical(self: Array) -> Array:
-    return jnp.conj(self)
+conj.lower(aten._conj_physical.default)(jnp.conj)

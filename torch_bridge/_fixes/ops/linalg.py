@@ -2,8 +2,8 @@
 
 from typing import Any
 
+import jax.numpy as jnp
 import torch
-from jax import Array
 
 from torch_bridge._dispatch.dtypes import WIDE_FLOATS
 from torch_bridge._dispatch.fix import Fix, Kernel
@@ -38,14 +38,10 @@ def _linalg_svd(
         u, values, vh = stock(A, full_matrices, compute_uv, driver)
         # torch_xla computes all the values, but records one matrix's shape. A call restates it.
         actual = Operand.of_tensor(values)._replace(shape=(*A.shape[:-2], min(A.shape[-2:])))
-        (values,) = Splice("singular_values", _same, [actual]).call([values])
+        (values,) = Splice("singular_values", jnp.asarray, [actual]).call([values])
     if compute_uv:  # it transposes the first two dimensions, not the last two
         vh = torch.transpose_copy(torch.transpose_copy(vh, 0, 1), -2, -1)
     return u, values, vh
-
-
-def _same(x: Array) -> Array:
-    return x
 
 
 slogdet = Fix(
