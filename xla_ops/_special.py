@@ -27,9 +27,9 @@ def polygamma(n: int, x: Array) -> Array:
         mirrored = x < 0.5
         tail = _zeta(2, jnp.where(mirrored, 1 - x, x))
         return jnp.where(mirrored, jnp.square(math.pi / jnp.sin(math.pi * x)) - tail, tail)
-    # The terms before 0 are, but for their sign, those from `1 - first` that come before `1 - x`.
     first = jnp.where(x > 0, x, x - jnp.floor(x))
-    before = (-1) ** (n + 1) * (_zeta(n + 1, 1 - first) - _zeta(n + 1, 1 - x))
+    # The terms before 0 are, but for their sign, those from `ceil(x) - x` up to `1 - x`.
+    before = (-1) ** (n + 1) * (_zeta(n + 1, jnp.ceil(x) - x) - _zeta(n + 1, 1 - x))
     total = _zeta(n + 1, first) + jnp.where(x > 0, 0, before)
     total = jnp.where(_is_pole(x), jnp.inf, jnp.where(x == jnp.inf, jnp.nan, total))
     return (-1) ** (n + 1) * jnp.exp(jnp.asarray(math.lgamma(n + 1), x.dtype)) * total
