@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from xla_ops._norms import vector_norm
 from xla_ops._promotion import accumulator
 
 
@@ -16,8 +17,19 @@ def slogdet(a: Array, /) -> tuple[Array, Array, Array, Array]:
     return sign.astype(a.dtype), logarithm.astype(a.real.dtype), lu.astype(a.dtype), swaps + 1
 
 
-def first_zero_pivot(a: Array) -> Array:
-    """Counted from 1, or 0 if there is none. The CPU factors the transpose."""
+def first_zero_pivot(a: Array, inverse: Array) -> Array:
+    """Counted from 1, or 0 if there is none. The CPU factors the transpose.
+
+    A pivot is 0 only within rounding of a singular matrix, whose `inverse` is huge or not finite.
+    So a modest condition number spares the factors.
+    """
+    rounding = max(float(jnp.finfo(a.dtype).eps), 1e-13)  # a TPU's float64 is a pair of float32
+    condition = vector_norm(a, 2, (-2, -1)) * vector_norm(inverse, 2, (-2, -1))
+    sound = (condition < 1 / (16 * rounding)).all()
+    return lax.cond(sound, lambda a: jnp.zeros(a.shape[:-2], np.int32), _by_factoring, a)
+
+
+def _by_factoring(a: Array) -> Array:
     size = a.shape[-1]
     places = jnp.where(_pivots(_factor(a.mT)[0]) == 0, jnp.arange(size, dtype=jnp.int32), size)
     first = places.min(-1, initial=size)

@@ -80,4 +80,5 @@ def _linalg_inv_ex(stock: Kernel, A: torch.Tensor, check_errors: bool) -> tuple[
         return stock(A, check_errors)
     if A.is_complex():
         return on_host("linalg_inv_ex", A)
-    return stock(A, check_errors)[0] if A.numel() else A.clone(), _first_zero_pivot(A)
+    inverse = stock(A, check_errors)[0] if A.numel() else A.clone()
+    return inverse, _first_zero_pivot(A, inverse)
