@@ -3,16 +3,18 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import torch
 
 import stablehlo
 from torch_bridge._graph import dtypes
 from torch_bridge._runtime import xla
+from xla_ops.internal import accumulator
 
 
 class Operand(NamedTuple):
@@ -82,7 +84,8 @@ class Splice:
         def call_and_relabel(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
             return [_labelled(*pair) for pair in zip(call(tensors), labels, strict=True)]
 
-        downcasting = stored_as(torch.float32) != np.float32
+        # Asking makes torch_xla read its flags for good, which integers must not bring about.
+        downcasting = any(label.is_floating_point for label in labels) and is_downcasting()
         unsigned = any(dtype.kind == "u" and dtype.itemsize > 1 for dtype in stored)
         self.call = call_and_relabel if downcasting or unsigned or not as_declared else call
 
@@ -111,18 +114,27 @@ def _as_device_holds_it(
     specs: Sequence[jax.ShapeDtypeStruct],
     dtypes: tuple[np.dtype, ...],
 ) -> stablehlo.Module:
-    """`fn` computes in the dtypes that the device holds if it can, and so saturates in them.
+    """`fn` computes float32 in float32, as the host would, and the rest as the device holds it.
 
-    An FFT cannot take bfloat16, and a bitcast of it would have another shape.
+    If it cannot, as when a bitcast would have another shape, it computes in the declared dtypes.
     """
+
+    def lowered(working: Iterable[np.dtype]) -> stablehlo.Module:
+        return stablehlo.lower(_Stored(fn, tuple(working), dtypes), *specs, platform=xla.platform())
+
+    pairs = zip(specs, declared.inputs, strict=True)
     with contextlib.suppress(TypeError, ValueError):
-        module = stablehlo.lower(_Stored(fn, dtypes), *specs, platform=xla.platform())
+        module = lowered(s.dtype if s.dtype == d.dtype else accumulator(s.dtype) for s, d in pairs)
         if [r.shape for r in module.outputs] == [
             r.shape for r in jax.tree.leaves(declared.outputs)
         ]:
             return module
-    widened = _Stored(fn, dtypes, tuple(spec.dtype for spec in declared.inputs))
-    return stablehlo.lower(widened, *specs, platform=xla.platform())
+    return lowered(spec.dtype for spec in declared.inputs)
+
+
+def is_downcasting() -> bool:
+    """Whether the device holds float32 as bfloat16, as it does under XLA_USE_BF16."""
+    return stored_as(torch.float32) != np.float32
 
 
 @functools.cache
@@ -147,16 +159,21 @@ def _constant(value: Any) -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class _Stored:
-    """`fn`, with its results flattened and cast to what the device holds."""
+    """`fn` in its `working` dtypes, with its results flattened and cast to the `stored` ones."""
 
     fn: Callable[..., Any]
-    dtypes: tuple[np.dtype, ...]
-    # What to cast the operands to first, if anything.
-    declared: tuple[np.dtype, ...] = ()
+    working: tuple[np.dtype, ...]
+    stored: tuple[np.dtype, ...]
 
     def __call__(self, *arrays: jax.Array) -> list[jax.Array]:
-        if self.declared:
-            pairs = zip(arrays, self.declared, strict=True)
-            arrays = tuple(x if x.weak_type else x.astype(dtype) for x, dtype in pairs)
-        results = jax.tree.leaves(self.fn(*arrays))
-        return [jax.numpy.asarray(r, d) for r, d in zip(results, self.dtypes, strict=True)]
+        pairs = zip(arrays, self.working, strict=True)
+        results = jax.tree.leaves(self.fn(*(x if x.weak_type else x.astype(d) for x, d in pairs)))
+        return [_narrowed(jnp.asarray(r), d) for r, d in zip(results, self.stored, strict=True)]
+
+
+def _narrowed(x: jax.Array, dtype: np.dtype) -> jax.Array:
+    """What is finite stays so: the largest float32, as from `nan_to_num`, would round to inf."""
+    if jnp.issubdtype(dtype, jnp.floating) and x.dtype.itemsize > dtype.itemsize:
+        largest = float(jnp.finfo(dtype).max)
+        x = jnp.where(jnp.isfinite(x), jnp.clip(x, -largest, largest), x)
+    return x.astype(dtype)
