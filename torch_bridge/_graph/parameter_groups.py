@@ -2,18 +2,20 @@
 
 import dataclasses
 import functools
+import itertools
 import weakref
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
-from jax import Array
+from jax import Array, lax
 
 from torch_bridge._graph import dtypes
-from torch_bridge._graph.splice import Operand, Splice, is_on_xla
+from torch_bridge._graph.splice import Operand, Splice, is_downcasting, is_on_xla
 from torch_bridge._runtime import xla
 from torch_bridge._runtime.dispatcher import dispatch_key
-from torch_bridge._runtime.mutation import overwrite
+from torch_bridge._runtime.mutation import memory_of, overwrite
 from xla_ops.internal import optimizers
 
 Tensors = Sequence[torch.Tensor]
@@ -47,6 +49,12 @@ def step_group(
             "a fused optimizer needs its parameters, gradients and state on one device, got "
             f"{sorted({str(tensor.device) for tensor in tensors})}"
         )
+    if len(params) > 1 and shares_memory(columns, unscales=settings["grad_scale"] is not None):
+        # As on the CPU, each parameter sees what was written for those before it.
+        for index in range(len(params)):
+            row, count = [[column[index]] for column in columns], steps and [steps[index]]
+            step_group(rule, row, count, settings, maximize=maximize, **options)
+        return
     device = params[0].device
     on_device: dict[str, Any] = {
         name: value for name, value in settings.items() if is_on_xla(value)
@@ -57,6 +65,8 @@ def step_group(
     # A new buffer for each call: groups that shared one while their settings happened to be equal
     # would make another graph.
     numbers = torch.tensor([*on_host.values(), *counts], dtype=wide, device="cpu")
+    if is_downcasting():  # bfloat16 would make 1 of 0.999, so they travel as bits
+        numbers = numbers.float().view(torch.int32)
     if steps is not None and not counts:
         tensors += [step if is_on_xla(step) else xla.upload(step, device) for step in steps]
     tensors += [*on_device.values(), xla.upload(numbers, device)]
@@ -71,6 +81,14 @@ def step_group(
         for tensor, result in zip(changed, _splice(group, specs).call(tensors), strict=True):
             overwrite(tensor, result)
             _updated[id(tensor)] = tensor
+
+
+def shares_memory(columns: Sequence[Tensors], *, unscales: bool = False) -> bool:
+    """Whether a step would write to memory that it also reaches through another tensor."""
+    params, grads, *state = ([memory_of(tensor) for tensor in column] for column in columns)
+    written = list(itertools.chain(params, *state, grads if unscales else ()))
+    distinct = set(written)
+    return len(distinct) < len(written) or not (unscales or distinct.isdisjoint(grads))
 
 
 def _counts_on_host(steps: Tensors) -> list[float]:
@@ -110,6 +128,8 @@ class _Group:
     def __call__(self, *arrays: Array) -> list[list[Array]]:
         end = self.size * self.columns
         *scalars, numbers = arrays[end + self.size * self.steps_on_device :]
+        if numbers.dtype == np.int32:
+            numbers = lax.bitcast_convert_type(numbers, np.float32)
         # Counts that were on the host follow the other numbers.
         named, counts = list(numbers[: len(self.on_host)]), list(numbers[len(self.on_host) :])
         settings = dict(zip((*self.on_device, *self.on_host), (*scalars, *named), strict=True))

@@ -5,6 +5,11 @@ import torch
 from torch_bridge._runtime.dispatcher import from_functional, is_functional
 
 
+def memory_of(tensor: torch.Tensor) -> int:
+    """Equal for tensors that share memory. To `data_ptr`, all XLA tensors start at 0."""
+    return torch._C._storage_id(tensor)  # type: ignore[attr-defined]
+
+
 def overwrite(tensor: torch.Tensor, contents: torch.Tensor) -> None:
     """A cheaper `tensor.copy_(contents)`, for XLA tensors of one shape and dtype.
 

@@ -8,8 +8,14 @@ import torch
 
 from torch_bridge._dispatch.dtypes import FLOATS
 from torch_bridge._dispatch.fix import Fix, Kernel
-from torch_bridge._graph.parameter_groups import Setting, Tensors, is_step_pending, step_group
-from torch_bridge._graph.splice import is_on_xla
+from torch_bridge._graph.parameter_groups import (
+    Setting,
+    Tensors,
+    is_step_pending,
+    shares_memory,
+    step_group,
+)
+from torch_bridge._graph.splice import is_downcasting, is_on_xla
 from torch_bridge._runtime import xla
 from torch_bridge._runtime.dispatcher import is_tracing_without_data
 from xla_ops.internal import optimizers
@@ -40,6 +46,43 @@ def _supported_devices(stock: Kernel) -> list[str]:
     return [*stock(), "xla"]
 
 
+@fused.wrap("torch.optim.adam._fused_adam", "torch.optim.adagrad._fused_adagrad")
+def _counting_on_host(stock: Kernel, *lists: Any, **options: Any) -> None:
+    """On the device, a count would stop at 256 in bfloat16, and rise only once if listed twice."""
+    params, *_, steps = lists
+    if torch.compiler.is_compiling() or not any(map(is_on_xla, params)):
+        return stock(*lists, **options)
+    distinct = {id(step): step for step in steps}
+    if len(distinct) == len(steps) and not is_downcasting():
+        return stock(*lists, **options)
+    if held := [step for step in distinct.values() if is_on_xla(step)]:
+        for step, count in zip(held, torch.stack(held).cpu(), strict=True):
+            torch.utils.swap_tensors(step, count.clone())
+    # torch would take a skipped step off the counts on the device.
+    if (found_inf := options.get("found_inf")) is not None:
+        if found_inf.item():
+            return None
+        options["found_inf"] = None
+    return stock(*lists, **options)
+
+
+@fused.wrap("torch.optim.Optimizer.load_state_dict")
+def _load_state_dict(stock: Kernel, self: torch.optim.Optimizer, state_dict: Any) -> None:
+    """torch moves the counts of a fused optimizer to the device, which would round them."""
+    params = [param for group in self.param_groups for param in group["params"]]
+    if not (any(map(is_on_xla, params)) and is_downcasting()):
+        return stock(self, state_dict)
+    loaded: list[Any] = []  # as the user's own hooks leave it
+    with self.register_load_state_dict_pre_hook(lambda _, final: loaded.append(final)):
+        stock(self, state_dict)
+    for group, saved in zip(self.param_groups, loaded[0]["param_groups"], strict=True):
+        for param, key in zip(group["params"], saved["params"], strict=True):
+            count = loaded[0]["state"].get(key, {}).get("step")
+            if group.get("fused") and torch.is_tensor(count) and count.is_cpu:
+                self.state[param]["step"] = count.to(torch.float32, copy=True)
+    return None
+
+
 def _traces_as_one_node(x: torch.Tensor) -> tuple[torch.Tensor, bool]:
     weight = x[3].clone().requires_grad_()
     weight.grad = x[2].clone()
@@ -68,6 +111,7 @@ def _plain_adam(stock: Kernel, *lists: Any, **options: Any) -> None:
         or any(isinstance(scale, torch.Tensor) for scale in scales)
         or not all(_is_plain(x) and x.device == params[0].device for x in (*params, *grads))
         or any(map(is_on_xla, steps))
+        or shares_memory(lists)
     ):
         return stock(*lists, **options)
     aten._foreach_add_(steps, 1)

@@ -12,6 +12,7 @@ from torch_xla.debug import metrics
 
 import torch_bridge
 from counters import count, ops_run_on_host
+from torch_bridge._runtime import xla
 
 SHAPES = [(3, 2), (), (5,), (3, 2)]
 CASES = [
@@ -69,6 +70,74 @@ def test_fused_steps(kind, options, dtype, device):
         results.append(outcome(optimizer, params))
     assert ops_run_on_host() == []
     assert_close(*results, check_device=False)
+
+
+def tied_by_data(params):
+    params[3].data = params[0].data
+    return params
+
+
+SHARING = {
+    "listed twice": lambda params: [*params, params[0]],
+    "tied by data": tied_by_data,
+    "detached": lambda params: [*params, params[0].detach().requires_grad_()],
+    "overlapping": lambda params: [
+        params[2].detach()[part].requires_grad_() for part in (slice(3), slice(2, 5))
+    ],
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*duplicate parameters")
+@pytest.mark.parametrize("share", SHARING.values(), ids=SHARING)
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [(AdamW, {}), (AdamW, {"fused": True}), (SGD, {"fused": True}), (Adagrad, {"fused": True})],
+)
+def test_parameters_that_share_memory(kind, options, share, device):
+    results = []
+    for place in (device, "cpu"):
+        params = share(parameters(place))
+        optimizer = kind(params, lr=0.1, weight_decay=0.3, **options)
+        for seed in (1.0, -2.0):
+            for index, param in enumerate(params):
+                param.grad = torch.full(param.shape, seed + index).to(place)
+            optimizer.step()
+            torch_xla.sync()
+        results.append(outcome(optimizer, params))
+    assert_close(*results, check_device=False)
+
+
+def test_gradients_in_one_buffer_still_take_one_node(device):
+    params = parameters(device)[::3]
+    for param, grad in zip(params, torch.ones(2, 3, 2).to(device), strict=True):
+        param.grad = grad
+    AdamW(params).step()
+    assert xla.graph_text(params).count("fused_adam") == 1
+
+
+def optim_db_cases():
+    """torch's own settings for each optimizer that has a fix, plain and fused."""
+    with torch.backends.__allow_nonbracketed_mutation():
+        from torch.testing._internal.common_optimizers import optim_db
+    for info in (info for info in optim_db if "fused" in info.supported_impls):
+        for case in info.optim_inputs_func(device="cpu", dtype=torch.float32):
+            for fused in (True, False) if issubclass(info.optim_cls, Adam) else (True,):
+                yield info.optim_cls, {**case.kwargs, "fused": fused}
+
+
+@pytest.mark.slow
+def test_the_settings_in_optim_db(device):
+    cases = list(optim_db_cases())
+    assert {kind for kind, _ in cases} == {Adam, AdamW, SGD, Adagrad}
+    for kind, options in cases:
+        results = []
+        for place in (device, "cpu"):
+            params = parameters(place)
+            optimizer = kind(params, **copy.deepcopy(options))
+            for seed in (1, 2, 3):
+                step(optimizer, params, seed)
+            results.append({f"{kind.__name__}({options})": outcome(optimizer, params)})
+        assert_close(*results, check_device=False)
 
 
 def test_a_parameter_that_has_missed_a_step(device):
