@@ -5,6 +5,7 @@ This is not public API: any name here may change in any release.
 
 # ruff: noqa: F401
 from xla_ops import _counting as counting
+from xla_ops import _draws as draws
 from xla_ops import _linalg as linalg
 from xla_ops import _normalization as normalization
 from xla_ops import _optimizers as optimizers
@@ -26,3 +27,42 @@ from xla_ops._resizing import resize, resize_backward
 from xla_ops._scans import cumprod_backward
 from xla_ops._scatter import is_dense, overwrite
 from xla_ops._unfolding import col2im, fold, im2col, unfold
+
+__all__ = [
+    "Bags",
+    "Mode",
+    "Paths",
+    "Reduction",
+    "Rows",
+    "Windows",
+    "accumulator",
+    "array_functions",
+    "bags_backward",
+    "cdist_backward",
+    "check_lengths",
+    "check_offsets",
+    "check_shapes",
+    "cumprod_backward",
+    "draws",
+    "fmod",
+    "fold",
+    "gelu_slope",
+    "is_dense",
+    "is_exact",
+    "normalization",
+    "offsets_of",
+    "optimizers",
+    "overwrite",
+    "pair_numbers",
+    "reduce_bags",
+    "reduce_losses",
+    "resize",
+    "resize_backward",
+    "segment_reduce",
+    "segment_reduce_backward",
+    "special",
+    "unfold",
+    "unpool",
+    "weighted_nll_loss",
+    "widen",
+]

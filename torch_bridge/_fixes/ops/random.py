@@ -1,10 +1,12 @@
 """Random draws. They stay torch_xla's own, so that they follow its seed.
 
 Each op is intercepted, because checking its arguments on the CPU would use up the CPU's generator.
-A draw from a `generator` is made on the host, and is right as it is.
+A draw from a `generator` is made on the host, and is right as it is. Under XLA_USE_BF16 no
+tensor holds float32, so there the draws start from torch_xla's random integers.
 """
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -14,10 +16,27 @@ from torch_bridge._dispatch.dtypes import HALVES, WIDE_FLOATS
 from torch_bridge._dispatch.examples import with_gradient
 from torch_bridge._dispatch.fix import Fix, Kernel, host_op
 from torch_bridge._fixes.arguments import aten
+from torch_bridge._graph.plans import spliced
+from torch_bridge._graph.splice import is_downcasting, is_on_xla
+from xla_ops.internal import draws
+
+_bernoulli_of = spliced(draws.bernoulli)
+_exponential_of = spliced(draws.exponential)
+_with_replacement = spliced(draws.with_replacement)
+_without_replacement = spliced(draws.without_replacement, static=["count"])
 
 
 def _many(x: torch.Tensor) -> torch.Tensor:
     return x.new_ones(2**15)
+
+
+def _needs_bits(x: torch.Tensor, generator: Any) -> bool:
+    return generator is None and is_on_xla(x) and x.is_floating_point() and is_downcasting()
+
+
+def _bits(like: torch.Tensor, shape: Sequence[int] | None = None) -> torch.Tensor:
+    blank = like.new_empty(like.shape if shape is None else shape, dtype=torch.int32)
+    return blank.random_(0, draws.LEVELS)
 
 
 def _check_probability(name: str, p: float) -> None:
@@ -35,6 +54,8 @@ bernoulli = Fix(
 
 @bernoulli.wrap(aten.bernoulli.default)
 def _bernoulli(stock: Kernel, self: torch.Tensor, generator: Any) -> torch.Tensor:
+    if _needs_bits(self, generator):
+        return _bernoulli_of(_bits(self), self).to(self.dtype)
     if generator is not None or self.dtype not in HALVES:
         return stock(self, generator)
     return stock(self.float(), None).to(self.dtype)
@@ -43,6 +64,8 @@ def _bernoulli(stock: Kernel, self: torch.Tensor, generator: Any) -> torch.Tenso
 @bernoulli.wrap(aten.bernoulli.p)
 def _bernoulli_p(stock: Kernel, self: torch.Tensor, p: float, generator: Any) -> torch.Tensor:
     _check_probability("bernoulli_", p)
+    if generator is None and is_downcasting():
+        return (_bits(self) < round(p * draws.LEVELS)).to(self.dtype)
     if generator is not None or self.dtype in WIDE_FLOATS:
         return stock(self, p, generator)
     return stock(self.float(), p, None).to(self.dtype)
@@ -52,6 +75,8 @@ def _bernoulli_p(stock: Kernel, self: torch.Tensor, p: float, generator: Any) ->
 def _bernoulli_tensor(
     stock: Kernel, self: torch.Tensor, p: torch.Tensor, generator: Any
 ) -> torch.Tensor:
+    if _needs_bits(p, generator) and torch.broadcast_shapes(self.shape, p.shape) == self.shape:
+        return _bernoulli_of(_bits(self), p).to(self.dtype)
     return stock(self, p.float() if generator is None and p.dtype in HALVES else p, generator)
 
 
@@ -89,17 +114,19 @@ uniform = Fix(
 def _uniform(
     stock: Kernel, self: torch.Tensor, from_: float, to: float, generator: Any
 ) -> torch.Tensor:
-    draws = stock(self, from_, to, generator)
-    if generator is not None or self.dtype not in HALVES:
-        return draws
-    return draws.clamp(max=_last_value(from_, to, self.dtype))
+    drawn = stock(self, from_, to, generator)
+    is_narrowed = self.dtype not in HALVES and _needs_bits(self, generator)
+    held = torch.bfloat16 if is_narrowed else self.dtype
+    if generator is not None or held not in HALVES:
+        return drawn
+    return drawn.clamp(max=_last_value(from_, to, held))
 
 
 @uniform.wrap(aten.uniform_.default)
 def _uniform_(stock: Kernel, self: torch.Tensor, *options: Any) -> torch.Tensor:
     """`rand` and `rand_like` draw in place."""
-    draws = _uniform(stock, self, *options)
-    return self if draws is self else self.copy_(draws)
+    drawn = _uniform(stock, self, *options)
+    return self if drawn is self else self.copy_(drawn)
 
 
 @functools.lru_cache(maxsize=256)
@@ -122,6 +149,8 @@ def _exponential(stock: Kernel, self: torch.Tensor, lambd: float, generator: Any
     """torch_xla leaves the shape out of this draw's hash, but not out of `uniform`'s."""
     if generator is not None or not (self.is_floating_point() and lambd > 0):
         return stock(self, lambd, generator)
+    if _needs_bits(self, generator):
+        return _exponential_of(_bits(self), lambd).to(self.dtype)
     wide = self.float() if self.dtype in HALVES else self
     above_zero = torch.finfo(wide.dtype).eps / 4  # callers take the logarithm of a draw
     return (aten.uniform(wide, above_zero, 1).neg().log1p() / -lambd).to(self.dtype)
@@ -145,6 +174,11 @@ def _multinomial(
 ) -> torch.Tensor:
     weights = self.float() if generator is None and self.dtype in HALVES else self
     is_sound = self.is_floating_point() and self.ndim in (1, 2) and self.numel()
+    if is_sound and _needs_bits(self, generator):
+        if replacement and num_samples > 0:
+            return _with_replacement(_bits(self, (*self.shape[:-1], num_samples)), self)
+        if 0 < num_samples <= self.shape[-1]:
+            return _without_replacement(_bits(self), self, num_samples)
     if generator is not None or replacement or not (is_sound and 1 < num_samples <= self.shape[-1]):
         return stock(weights, num_samples, replacement, generator)
     # A race in which each class arrives at its own rate: the first to arrive are the draws.

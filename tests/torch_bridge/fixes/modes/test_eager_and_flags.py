@@ -84,6 +84,72 @@ def test_xla_use_bf16(run_python):
 
 
 @pytest.mark.slow
+def test_xla_use_bf16_may_be_set_after_work_on_integers(run_python):
+    program = """
+    import os, torch_xla
+    torch_bridge.enable()
+    torch_xla.core.xla_model.rendezvous("start")
+    assert torch.tensor([3, 7]).to(torch_xla.device()).cumsum(0).argmax().item() == 1
+    os.environ["XLA_USE_BF16"] = "1"
+    assert (torch.tensor([256.0]).to(torch_xla.device()) + 1).item() == 256
+    """
+    run_python(PRELUDE + program)
+
+
+@pytest.mark.slow
+def test_training_and_drawing_under_xla_use_bf16(run_python):
+    program = """
+    import torch_xla, torch.nn.functional as F
+    from torch.testing import assert_close
+    device = torch_xla.device()
+    torch_bridge.enable()
+
+    def resumed(kind, place):
+        weight = torch.zeros(2).to(place).requires_grad_()
+        weight.grad = torch.ones(2).to(place)
+        optimizer = kind([weight], lr=1.0, fused=True)
+        optimizer.step()
+        saved = optimizer.state_dict()
+        saved["state"][0]["step"] = torch.tensor(1001.0)
+        optimizer.load_state_dict(saved)
+        for found_inf in (0.0, 1.0, 0.0):
+            optimizer.found_inf = torch.tensor(found_inf).to(place)
+            optimizer.step()
+        assert optimizer.state[weight]["step"].item() == 1003
+        return weight.detach().cpu()
+
+    for kind in (torch.optim.AdamW, torch.optim.Adagrad):
+        assert_close(resumed(kind, device), resumed(kind, "cpu"), rtol=2**-6, atol=0)
+
+    def ctc_gradient(x):
+        labels = (torch.arange(50) % 7 + 1).to(x.device)
+        loss = F.ctc_loss(x.requires_grad_(), labels, [200], [50], reduction="sum")
+        return torch.autograd.grad(loss, x)[0].cpu()
+
+    x = torch.arange(1600.0).sin().view(200, 1, 8).log_softmax(2).bfloat16().float()
+    assert_close(ctc_gradient(x.to(device)), ctc_gradient(x), rtol=0, atol=2**-7)
+
+    def assert_frequency(events, p):
+        found, mean = events.cpu().count_nonzero(), p * events.numel()
+        assert abs(found - mean) < 5 * mean**0.5, (found, mean)
+
+    for dtype in (torch.float32, torch.bfloat16):
+        ones = torch.ones(2**18, dtype=dtype).to(device)
+        assert_frequency(F.dropout(ones, 0.001) == 0, 0.001)
+        assert_frequency(torch.bernoulli(ones / 1024), 2**-10)
+        assert_frequency(ones.clone().bernoulli_(ones[:1] / 1024), 2**-10)
+        assert_frequency(ones.clone().exponential_(2) > 3.5, math.exp(-7))
+        assert torch.rand_like(ones).max() < 1
+        assert_frequency(torch.multinomial(ones[:1000], 2**16, True) == 777, 0.001)
+        for count in (1, 2):
+            drawn = torch.multinomial(ones.view(-1, 256), count)
+            assert drawn.dtype == torch.int64
+            assert_frequency(drawn >= 128, 0.5)
+    """
+    run_python(PRELUDE + program, XLA_USE_BF16="1")
+
+
+@pytest.mark.slow
 def test_32_bit_longs_and_dynamic_shapes(run_python):
     done = run_python(
         PRELUDE
