@@ -100,6 +100,7 @@ class Paths(NamedTuple):
         final, reached = self._walk(self._emitted(x), start, 1)
         ends = (jnp.where(self.states == self.last - i, final, -jnp.inf).max(1) for i in (0, 1))
         is_nan = (jnp.isnan(final) & (self.states >= self.last - 1)).any(1)
+        is_nan |= ((self.classes < 0) & (self.states <= self.last)).any(1)  # padding as a label
         return jnp.where(is_nan, jnp.nan, -_log_of_sum(*ends)), reached
 
     def gradient(self, grad: Array, x: Array, zero_infinity: bool) -> Array:

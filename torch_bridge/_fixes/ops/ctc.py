@@ -18,6 +18,8 @@ from xla_ops.internal import Paths
 
 Lengths = Sequence[int] | torch.Tensor
 _INTEGERS = (torch.int32, torch.int64)
+# Up to this many labels, over all steps of all examples, padding costs too little to matter.
+_FEW_LABELS = 2**22
 
 
 def _example(x: torch.Tensor) -> torch.Tensor:
@@ -72,11 +74,25 @@ def _fit(lengths: Lengths, batch: int, limit: int, extent: Any) -> bool:
     return len(lengths) == batch and min(lengths) >= 0 and extent(lengths) <= limit
 
 
-def _on_device(like: torch.Tensor, *integers: Lengths) -> list[Any]:
+def _on_device(log_probs: torch.Tensor, targets: torch.Tensor, *lengths: Lengths) -> list[Any]:
+    # Targets that are still to be computed have put their shape into the graph already.
+    if not (is_on_xla(targets) and xla.pending([targets])):
+        targets = _padded(targets.cpu(), *log_probs.shape[:2])
     return [
-        x if is_on_xla(x) else xla.upload(torch.as_tensor(x, device="cpu"), like.device)
-        for x in integers
+        x if is_on_xla(x) else xla.upload(torch.as_tensor(x, device="cpu"), log_probs.device)
+        for x in (targets, *lengths)
     ]
+
+
+def _padded(targets: torch.Tensor, time: int, batch: int) -> torch.Tensor:
+    """`targets` in a shape that the next batch's will have too, so that nothing recompiles."""
+    size = targets.shape[-1]
+    if targets.ndim == 1:
+        return F.pad(targets, (0, -size % (batch * time)), value=-1)
+    width = time  # a target that is longer than the time has no path, and is cut
+    while width // 2 >= max(size, time // 8) and batch * time * width > _FEW_LABELS:
+        width //= 2
+    return F.pad(targets, (0, width - size), value=-1)
 
 
 def _ctc(x: Array, targets: Array, steps: Array, labels: Array, blank: int) -> tuple[Array, Array]:

@@ -72,11 +72,11 @@ vdot = host_op("vdot", dtypes=(*NUMBERS, torch.complex64), example=lambda x: x[3
 cross = host_op("cross", dtypes=NUMBERS, example=lambda x: torch.linalg.cross(x[3, :3], x[3, 3:]))
 
 
-@addmv.lower(aten.addmv.default, static=["beta"])
+@addmv.lower(aten.addmv.default)
 @widened
-def _addmv(self: Array, mat: Array, vec: Array, beta: Number, alpha: Array) -> Array:
+def _addmv(self: Array, mat: Array, vec: Array, beta: Array, alpha: Array) -> Array:
     product = alpha * (mat * vec).sum(1, mat.dtype)
-    return product if beta == 0 else product + jnp.asarray(beta).astype(self.dtype) * self
+    return jnp.where(beta == 0, product, product + beta * self)
 
 
 def _in_inference_mode(x: torch.Tensor) -> torch.Tensor:
@@ -88,11 +88,11 @@ def _in_inference_mode(x: torch.Tensor) -> torch.Tensor:
 addr = Fix("addr", "fails under `inference_mode`", dtypes=FLOATS, example=_in_inference_mode)
 
 
-@addr.lower(aten.addr.default, static=["beta"], when=is_floating)
+@addr.lower(aten.addr.default, when=is_floating)
 @widened
-def _addr(self: Array, vec1: Array, vec2: Array, beta: Number, alpha: Array) -> Array:
+def _addr(self: Array, vec1: Array, vec2: Array, beta: Array, alpha: Array) -> Array:
     product = alpha * vec1[:, None] * vec2
-    return product if beta == 0 else product + beta * self
+    return jnp.where(beta == 0, product, product + beta * self)
 
 
 def _are_alike_floats(self: torch.Tensor, batch1: torch.Tensor, batch2: torch.Tensor) -> bool:

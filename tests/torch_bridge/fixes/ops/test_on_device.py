@@ -105,6 +105,39 @@ def test_ctc_refuses_lengths_that_do_not_fit(lengths, device):
         ctc([[1, 2], [3, 4]], *lengths)(noise(48).to(device))
 
 
+@pytest.mark.parametrize("flat", [True, False])
+def test_ctc_compiles_once_for_targets_of_any_length(flat, device):
+    def run(x, length):
+        targets = (torch.arange(2 * length) % 5 + 1).view(-1 if flat else (2, length))
+        losses = ctc(targets.tolist(), [4, 4], [length, length], zero_infinity=True)
+        result = losses(x.requires_grad_())
+        return result, torch.autograd.grad(result, x)
+
+    compiles = []
+    for length in (1, 2, 3, 4):
+        got = run(noise(48).to(device), length)
+        torch_xla.sync()
+        assert_same(got, run(noise(48), length))
+        compiles.append(count("CompileTime"))
+    assert len(set(compiles)) == 1
+
+
+def test_ctc_takes_no_padding_for_a_label(device):
+    steps, labels = torch.tensor([[4, 4], [3, 1]]).to(device)
+    losses = ctc([[1, 2], [3, 4]], steps, labels, reduction="none")(noise(48).to(device))
+    assert losses.isnan().tolist() == [True, False]
+
+
+@pytest.mark.parametrize("op", [torch.ctc_loss, lambda *a: torch.ops.aten._ctc_loss(*a)[0]])
+def test_a_compiled_ctc_sees_new_targets(op, device):
+    def loss(x, targets):
+        return op(x.log_softmax(2), targets, [4, 4], [2, 2])
+
+    x, compiled = noise(4, 2, 6), torch.compile(loss, backend="openxla")
+    for targets in torch.tensor([[[1, 2], [3, 4]], [[5, 1], [2, 2]]]):
+        assert_same(compiled(x.to(device), targets.to(device)), loss(x, targets))
+
+
 def test_draws_without_replacement_follow_the_weights(device):
     draws = torch.multinomial(torch.tensor([6.0, 3, 1, 0]).repeat(4000, 1).to(device), 3).cpu()
     assert (draws.sort().values == torch.arange(3)).all()
