@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import re
 from collections.abc import Iterable, Sequence
 
 from .results import CHECKS, SIDES, Result, Verdict
@@ -13,19 +14,42 @@ Each architecture is from transformers, shrunk, and moved with `.to(device)`. It
 parameter's gradient are compared with eager CPU PyTorch's. The [parity checks](parity.md) write
 this page.
 """
-FIGURES = ("Cells", "Match", "Wrong", "Raise", "Abort", "Failing operators", "Leave the device")
-OUTCOMES = {"match": "matches", "wrong": "differs", "untried": "not tried"}
+FIGURES = (
+    "Wrong",
+    "Raise",
+    "Abort",
+    "Broken",
+    "Not tried",
+    "Failing operators",
+    "Leave the device",
+)
 
 
 def figures(results: Sequence[Result]) -> str:
-    """A row for each check and seed, with each figure for every side that was run."""
+    """The tables of docs/parity.md, with a row for each check and seed."""
     sides = [side for side in SIDES if any(result.side == side for result in results)]
-    rows = []
+    totals, details, notes = [], [], []
     for seed, check in itertools.product(sorted({result.seed for result in results}), CHECKS):
-        if found := [r for r in results if (r.seed, r.check) == (seed, check)]:
-            counts = [_counts([r for r in found if r.side == side]) for side in sides]
-            rows.append([check, str(seed), *map(" / ".join, zip(*counts, strict=True))])
-    return f"Figures: {' / '.join(sides)}\n\n{_table(['Check', 'Seed', *FIGURES], rows)}"
+        found = [r for r in results if (r.seed, r.check) == (seed, check)]
+        if not found:
+            continue
+        row, by_side = [f"`{check}`", str(seed)], [_of_side(found, side) for side in sides]
+        totals.append([*row, *map(_total, by_side)])
+        details.append([*row, *map(" / ".join, zip(*map(_counts, by_side), strict=True))])
+        cells = [{(r.op, r.column) for r in part} for part in by_side if part]
+        if unpaired := len(cells[0] ^ cells[-1]):
+            notes.append(f"Cells of `{check}` on seed {seed} that only one side ran: {unpaired:,}.")
+    parts = [
+        "Cells that match the CPU:",
+        _table(["Check", "Seed", *map(str.capitalize, sides)], totals),
+        *notes,
+        f"In detail, as {' / '.join(sides)}:",
+        _table(["Check", "Seed", *FIGURES], details),
+    ]
+    if causes := _rows_of_causes([result for result in results if result.check == "models"]):
+        heads = ["Side", "Seed", "Cause", "Count", "Architectures"]
+        parts += ["The architectures that fail, by cause:", _table(heads, causes)]
+    return "\n\n".join(parts)
 
 
 def architectures_page(results: Sequence[Result]) -> str:
@@ -35,33 +59,56 @@ def architectures_page(results: Sequence[Result]) -> str:
     names = sorted({name for name, _ in verdicts})
     sides = ("stock", "ours")
     rows = [[f"`{name}`", *(_outcome(verdicts.get((name, s))) for s in sides)] for name in names]
-    totals = [_total([v for (_, side), v in verdicts.items() if side == s]) for s in sides]
-    table = _table(["Architecture", "Stock", "With the fixes"], [["All", *totals], *rows])
+    totals = [_total([r for r in _of_side(results, s) if r.seed == seed]) for s in sides]
+    table = _table(
+        ["Architecture", "Stock", "With the fixes"], [["All that match", *totals], *rows]
+    )
     return f"{ARCHITECTURES}\n{table}\n"
+
+
+def _of_side(results: Sequence[Result], side: str) -> list[Result]:
+    return [result for result in results if result.side == side]
 
 
 def _counts(results: Sequence[Result]) -> list[str]:
     """The `FIGURES`, in their order."""
     tried = [result for result in results if result.verdict.tried]
-    statuses = collections.Counter(result.verdict.status for result in tried)
+    statuses = collections.Counter(result.verdict.status for result in results)
     counts = [
-        len(tried),
-        *(statuses[status] for status in ("match", "wrong", "raises", "aborts")),
+        *(statuses[status] for status in ("wrong", "raises", "aborts", "broken", "untried")),
         len({result.op for result in tried if not result.verdict.matches}),
         sum(bool(result.verdict.fallbacks) for result in tried),
     ]
     return [f"{count:,}" if results else "-" for count in counts]
 
 
-def _total(verdicts: Sequence[Verdict]) -> str:
-    tried, matches = sum(v.tried for v in verdicts), sum(v.matches for v in verdicts)
-    return f"{matches} of {tried} match" if verdicts else "not run"
+def _total(results: Sequence[Result]) -> str:
+    tried, matches = sum(r.verdict.tried for r in results), sum(r.verdict.matches for r in results)
+    return f"{matches:,} of {tried:,}" if results else "not run"
+
+
+def _rows_of_causes(results: Sequence[Result]) -> list[list[str]]:
+    """Each architecture that fails is in one row, and the commonest causes come first."""
+    groups = collections.defaultdict(list)
+    for result in sorted(results, key=lambda result: result.op):
+        if cause := _cause(result.verdict):
+            groups[result.side, str(result.seed), cause].append(f"`{result.op}`")
+    ordered = sorted(groups.items(), key=lambda group: (group[0][:2], -len(group[1])))
+    return [[*key, str(len(names)), ", ".join(names)] for key, names in ordered]
+
+
+def _cause(verdict: Verdict) -> str:
+    """The first kind of trial that is wrong, since later ones follow from it, and any error."""
+    wrong = [label for label, fault in verdict.faults.items() if fault.startswith("wrong")]
+    errors = [fault for fault in verdict.faults.values() if not fault.startswith("wrong")]
+    without_numbers = [re.sub(r"-?\b\d+\b", "N", error).replace("|", "/") for error in errors]
+    return "; ".join([*(f"{label} differ" for label in wrong[:1]), *without_numbers])
 
 
 def _outcome(verdict: Verdict | None) -> str:
     if verdict is None:
         return "not run"
-    outcome = OUTCOMES.get(verdict.status, verdict.status)
+    outcome = _cause(verdict) or ("matches" if verdict.matches else "not tried")
     on_host = ", ".join(f"`{op.removeprefix('aten::')}`" for op in verdict.fallbacks)
     return f"{outcome}; on the host: {on_host}" if on_host else outcome
 

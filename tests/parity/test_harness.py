@@ -13,6 +13,7 @@ from .cells import Trial
 from .expectations import Expectations, KnownFault
 from .judge import judge
 from .refusals import refusable
+from .report import figures
 from .results import Result, Verdict
 
 MATCH = Verdict("match", {}, [])
@@ -118,7 +119,7 @@ def test_a_task_that_aborts_hangs_or_hoards_costs_only_itself(run_python):
 def test_the_command_prints_ours_beside_stock(run_python):
     arguments = ["-m", "tests.parity", "sweep", "--ops", "floor_divide", "--columns", "int64"]
     table = run_python([*arguments, "--out", "run.jsonl"]).stdout
-    assert "| sweep | 0 | 1 / 1 | 1 / 0 |" in table
+    assert "| `sweep` | 0 | 1 of 1 | 0 of 1 |" in table
     assert run_python([*arguments, "--saved", "run.jsonl"]).stdout == table
 
 
@@ -132,4 +133,22 @@ def test_later_results_amend_earlier_ones(run_python, tmp_path):
     command = ["-m", "tests.parity", "--architectures", "page.md", "--saved", "first"]
     assert "bert\ttrain\t[nan] wrong" in run_python(command, status=1).stdout
     run_python([*command, "second"])
-    assert "| `bert` | differs | matches |" in (tmp_path / "page.md").read_text()
+    assert "| `bert` | nan differ | matches |" in (tmp_path / "page.md").read_text()
+
+
+def test_the_figures_group_models_by_cause_and_show_a_side_that_is_incomplete():
+    untied = {"tied weights": "wrong: returned 3, CPU 2", "loss and gradients": "wrong: output 1"}
+    verdicts = {
+        "a": Verdict("wrong", untied, []),
+        "b": Verdict("raises", {"loss and gradients": "raises: got -63"}, []),
+        "c": Verdict("raises", {"loss and gradients": "raises: got -4095"}, []),
+        "d": MATCH,
+    }
+    stock = [Result("models", name, "train", "stock", 0, v) for name, v in verdicts.items()]
+    text = figures([*stock, Result("models", "a", "train", "ours", 0, MATCH)])
+    assert "| `models` | 0 | 1 of 1 | 1 of 4 |" in text
+    assert "only one side ran: 3." in text
+    assert text.splitlines()[-2:] == [
+        "| stock | 0 | raises: got N | 2 | `b`, `c` |",
+        "| stock | 0 | tied weights differ | 1 | `a` |",
+    ]
