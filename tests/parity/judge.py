@@ -8,7 +8,7 @@ import torch
 
 from .agreement import difference
 from .cells import Trial
-from .placement import Place, on_host, unmoved
+from .placement import Place, on_host, tensors_in, unmoved
 from .refusals import is_refusal
 from .results import Verdict
 
@@ -60,6 +60,8 @@ def _cpu_answer(trial: Trial, place: Place) -> list[Any] | None:
 def _fault(trial: Trial, answers: list[list[Any]], device: torch.device) -> str | None:
     try:
         got = on_host(trial.run(lambda tensor: tensor.to(device)))
+        for tensor in tensors_in(got):  # torch_xla can return a CPU tensor that raises when used
+            torch.empty(tensor.shape, dtype=tensor.dtype).copy_(tensor)
     except Exception as error:
         first_line = str(error).strip().partition("\n")[0]
         return f"raises: {first_line[:160] or repr(error)}"
