@@ -42,13 +42,17 @@ def _apply(
     stock: Kernel, module: torch.nn.Module, fn: Callable[..., Any], *args: Any, **kwargs: Any
 ) -> Any:
     parameters, buffers = state.own_tensors(module)
-    old_parameters, old_buffers = dict(parameters), dict(buffers)
+    old_parameters, old_buffers = dict(parameters.items()), dict(buffers.items())
     result = stock(module, fn, *args, **kwargs)
     for name, old in old_parameters.items():
-        if _was_replaced(old, parameters.get(name)):
+        if name in parameters and _was_replaced(old, parameters[name]):
             parameters[name] = _same_parameter(old, parameters[name])
     for name, old in old_buffers.items():
-        if _was_replaced(old, buffers.get(name)) and _is_move(fn, old, buffers[name]):
+        if (
+            name in buffers
+            and _was_replaced(old, buffers[name])
+            and _is_move(fn, old, buffers[name])
+        ):
             buffers[name] = _shared_copy(old, buffers[name])
     return result
 

@@ -68,6 +68,15 @@ def test_unusual_modules_move(device):
         torch.testing.assert_close(loss_of(net.to(device)).cpu(), loss_of(tied()))
 
 
+@pytest.mark.parametrize("is_traced", [False, True])
+def test_a_torchscript_module_moves(device, is_traced):
+    net, x = nn.Sequential(nn.Linear(3, 2), nn.BatchNorm1d(2)).eval(), torch.ones(2, 3)
+    want = net(x)
+    net = (torch.jit.trace(net, x) if is_traced else torch.jit.script(net)).to(device)
+    torch.testing.assert_close(net(x.to(device)).cpu(), want)
+    torch.testing.assert_close(net.cpu()(x), want)
+
+
 def test_weights_stay_tied_while_autocast_caches_them(device):
     net = tied()
     with torch.autocast("cpu"):
