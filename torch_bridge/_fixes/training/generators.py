@@ -1,6 +1,9 @@
 """`torch.Generator` for the device."""
 
+import abc
 import contextlib
+import copyreg
+import pkgutil
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -37,16 +40,39 @@ class DeviceGenerator(CpuGenerator):
         return DeviceGenerator, (self._device,), super().__reduce__()[2]
 
 
-class _StandsForGenerator(type):
+class _StandsForGenerator(abc.ABCMeta):
+    """Makes our class pass for torch's. A user's subclass may also have an abstract base."""
+
     def __instancecheck__(cls, instance: Any) -> bool:
         return issubclass(type(instance), cls)
 
     def __subclasscheck__(cls, subclass: type) -> bool:
-        return type.__subclasscheck__(CpuGenerator if cls is Generator else cls, subclass)
+        return type.__subclasscheck__(_meant_by(cls), subclass)
+
+    def __eq__(cls, other: object) -> bool:
+        return _meant_by(cls) is _meant_by(other)
+
+    def __hash__(cls) -> int:
+        return type.__hash__(_meant_by(cls))
+
+
+def _meant_by(cls: Any) -> Any:
+    is_ours = isinstance(cls, _StandsForGenerator) and cls.__module__ == CpuGenerator.__module__
+    return CpuGenerator if is_ours else cls
+
+
+def _pickle_class(cls: type) -> Any:
+    """A process without the fix loads torch's own class."""
+    return (pkgutil.resolve_name, ("torch:Generator",)) if cls is Generator else cls.__qualname__
+
+
+copyreg.pickle(_StandsForGenerator, _pickle_class)
 
 
 class Generator(CpuGenerator, metaclass=_StandsForGenerator):
     """`torch.Generator`, whose own constructor cannot be changed. It makes torch's own class."""
+
+    __module__ = CpuGenerator.__module__  # `safe_globals` knows a class by its full name
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         if cls is not Generator:
@@ -64,9 +90,12 @@ never_compile(Generator.__new__)
 def _with_our_generator() -> Iterator[None]:
     names = vars(torch)
     before, names["Generator"] = names["Generator"], Generator
+    # A generator pickles as a call of whatever has the name, and should not depend on the fix.
+    copyreg.pickle(CpuGenerator, lambda source: (CpuGenerator, *source.__reduce__()[1:]))
     try:
         yield
     finally:
+        del copyreg.dispatch_table[CpuGenerator]
         names["Generator"] = before
 
 
