@@ -4,14 +4,16 @@ import contextlib
 import difflib
 import functools
 import importlib
+import os
 import pkgutil
-import threading
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from torch_bridge import _fixes
+from torch_bridge._dispatch import stacks
 from torch_bridge._dispatch.fix import FIXES, Fix
 from torch_bridge._dispatch.rules import install
+from torch_bridge._fixes.training import launch
 from torch_bridge._graph.scalars import forget_scalars
 from torch_bridge._runtime import xla
 
@@ -23,7 +25,11 @@ class _Choice(NamedTuple):
     strict: bool = False
 
 
-_lock = threading.RLock()
+_lock = stacks.lock
+# A forked child has none of the other threads, so it must not inherit the lock from one of them.
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
 # By the name of the fix, and whether it is strict.
 _installed: dict[tuple[str, bool], contextlib.ExitStack] = {}
 # What is wanted outside any `enabled()` block, then in each open block.
@@ -117,6 +123,7 @@ def _apply() -> None:
         forget_scalars()
         return
     xla.keep_nan_in_max_and_min()
+    launch.repeat_choice = functools.partial(_want, _Choice(names, strict))
     for name, fix in all_fixes().items():
         if name in names and (name, strict) not in _installed:
             _installed[name, strict] = install(fix, strict=strict)

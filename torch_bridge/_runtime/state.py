@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import os
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,7 +18,10 @@ Tensors = dict[str, Any]
 
 
 def own_tensors(module: torch.nn.Module) -> tuple[Tensors, Tensors]:
-    """The module's own tables of parameters and buffers, where an entry may be None."""
+    """The module's own tables of parameters and buffers, where an entry may be None.
+
+    Those of TorchScript have only `items`, `in` and subscripts.
+    """
     return module._parameters, module._buffers
 
 
@@ -51,6 +56,11 @@ def view_ops() -> list[OpOverload]:
     return [op for op in ops if op.is_view]
 
 
+def is_making_view() -> bool:
+    """Whether the op that is running serves a view of, or a write to, an ordinary tensor."""
+    return torch._C._dispatch_tls_is_dispatch_key_excluded(torch.DispatchKey.ADInplaceOrView)
+
+
 def call_outside_inference_mode(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call `fn` so that it makes ordinary tensors, with autograd as far off as it is now."""
     keys = (
@@ -62,9 +72,24 @@ def call_outside_inference_mode(fn: Callable[..., Any], /, *args: Any, **kwargs:
         return fn(*args, **kwargs)
 
 
+def _note_fork() -> None:
+    global _is_in_bad_fork
+    _is_in_bad_fork = hasattr(sys.modules.get("torch_xla"), "_XLAC") and xla.is_started()
+
+
+_is_in_bad_fork = False
+os.register_at_fork(after_in_child=_note_fork)
+
+
+def is_in_bad_fork() -> bool:
+    """Whether this process has a copy of a runtime, with none of its threads to release a lock."""
+    return _is_in_bad_fork
+
+
 def devices_are_chosen() -> bool:
     """Whether we can name a device without starting the runtime, or ruling out `use_spmd()`."""
-    return xla.is_started() and xla.torch_xla()._XLAC._xla_get_spmd_config_is_locked()
+    is_usable = xla.is_started() and not _is_in_bad_fork
+    return is_usable and xla.torch_xla()._XLAC._xla_get_spmd_config_is_locked()
 
 
 def local_devices() -> list[str]:
@@ -73,12 +98,32 @@ def local_devices() -> list[str]:
 
 def restart_draws(device: str) -> int:
     """Make the seed that the next draw follows from the device's own, and give it."""
-    seed_device(seed := xla.torch_xla()._XLAC._xla_get_rng_seed(device), device)
+    seed_devices(seed := xla.torch_xla()._XLAC._xla_get_rng_seed(device), [device])
     return seed
 
 
-def seed_device(seed: int, device: str) -> None:
-    xla.torch_xla()._XLAC._xla_set_rng_seed(seed, device)
+def seed_devices(seed: int, devices: list[str]) -> None:
+    """The device "" is this thread's."""
+    for device in devices:
+        xla.torch_xla()._XLAC._xla_set_rng_seed(seed, device)
+
+
+def replica_task(fn: Callable[..., Any]) -> Callable[[], None]:
+    """What `torch_xla.launch` sends to a process so that it calls `fn`."""
+    return xla.torch_xla()._internal.pjrt._SpawnFn(fn)
+
+
+def has_unbounded_size(tensors: list[torch.Tensor]) -> tuple[bool, int]:
+    """Whether one of the XLA `tensors` has a dynamic dimension, and how many nodes that took.
+
+    Such a dimension spreads from a marked tensor only as the graph is lowered.
+    """
+    try:
+        text = xla.torch_xla()._XLAC._get_xla_tensors_hlo(tensors)
+    except (RuntimeError, ValueError):  # an op on the way cannot take the dimension
+        return True, 0
+    header = text.partition("\n")[0]
+    return "?" in header.partition("->")[2], text.count("\n")
 
 
 def optimization_barrier(tensors: list[torch.Tensor]) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from torch_bridge._dispatch import stacks
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._dispatch.kernels import ruled
 from torch_bridge._dispatch.stacks import Height
@@ -50,7 +51,7 @@ manual_seed = Fix(
     "`torch.manual_seed` and `torch.random.fork_rng` do not reach the device",
     dtypes=(torch.float32,),
     example=_seeding_repeats,
-    while_on=lambda: contextlib.closing(_waiting),
+    while_on=lambda: _waiting.lasting(),
 )
 
 
@@ -59,25 +60,41 @@ class _WaitingSeed:
 
     def __init__(self) -> None:
         self.seed: int | None = None
-        self._lock = threading.RLock()
-        self._kernels = contextlib.ExitStack()
+        self._kernels: contextlib.ExitStack | None = None
+        self._is_delivering = False
 
-    def hold(self, seed: int) -> None:
-        with self._lock:
-            if self.seed is None:
+    def lasting(self) -> contextlib.AbstractContextManager[Any]:
+        if not state.devices_are_chosen():
+            self.hold(
+                None
+            )  # so that seeding a program that never uses the device registers nothing
+        return contextlib.closing(self)
+
+    def hold(self, seed: int | None) -> None:
+        with stacks.lock:
+            if self._kernels is None:
                 self._kernels = ruled(_DRAWS, "XLA", _first_draw, Height.ABOVE_FIXES)
             self.seed = seed
 
     def close(self) -> None:
-        with self._lock:
-            self.seed = None
-            self._kernels.close()
+        with stacks.lock:
+            if self._kernels is not None:
+                self._kernels.close()
+            self.seed = self._kernels = None
 
     def deliver(self) -> None:
-        with self._lock:
-            if (seed := self.seed) is not None:
-                self.close()
-                _seed_devices(seed)
+        if self._kernels is None:
+            return
+        with stacks.lock:
+            if self._is_delivering:  # setting a seed is itself a use
+                return
+            self._is_delivering = True
+            try:
+                if self.seed is not None:
+                    state.seed_devices(self.seed, state.local_devices())
+                self.close()  # last, so that another replica's first draw waits for its seed
+            finally:
+                self._is_delivering = False
 
 
 _waiting: _WaitingSeed = _WaitingSeed()
@@ -88,14 +105,14 @@ def _first_draw(_op: OpOverload, stock: Kernel, *values: Any) -> Any:
     return stock(*values)
 
 
-def _seed_devices(seed: int) -> None:
-    for device in state.local_devices():
-        state.seed_device(seed, device)
+def _own_devices() -> list[str]:
+    """`torch_xla.launch` runs each replica of a process in a thread, which has one device."""
+    return state.local_devices() if threading.current_thread() is threading.main_thread() else [""]
 
 
-def _seed_now_or_later(seed: int) -> None:
+def _seed_now_or_later(seed: int | None) -> None:
     if state.devices_are_chosen():
-        _seed_devices(seed)
+        state.seed_devices(_FIRST_SEED if seed is None else seed, _own_devices())
     else:
         _waiting.hold(seed)
 
@@ -104,7 +121,8 @@ def _seed_now_or_later(seed: int) -> None:
 def _seed_custom_device(stock: Kernel, seed: int) -> None:
     """Both `torch.manual_seed` and `torch.seed` call this, under whatever name they have."""
     stock(seed)
-    _seed_now_or_later(int(seed) % 2**64)
+    if not state.is_in_bad_fork():
+        _seed_now_or_later(int(seed) % 2**64)
 
 
 @manual_seed.wrap(
@@ -124,14 +142,9 @@ def _fork_rng(
 ) -> Iterator[None]:
     """Or a `manual_seed` in the block would decide the device's draws after it."""
     with stock(devices, enabled, *args, **kwargs), contextlib.ExitStack() as undo:
-        if enabled and state.devices_are_chosen():
-            undo.enter_context(xla.fork_rng(dict.fromkeys(state.local_devices())))
-        elif enabled:
-            undo.callback(_go_back_to, _waiting.seed)
+        if enabled and not state.is_in_bad_fork():
+            if state.devices_are_chosen():
+                undo.enter_context(xla.fork_rng(dict.fromkeys(_own_devices())))
+            else:
+                undo.callback(_seed_now_or_later, _waiting.seed)
         yield
-
-
-def _go_back_to(waiting: int | None) -> None:
-    _waiting.close()
-    if waiting is not None or state.devices_are_chosen():
-        _seed_now_or_later(_FIRST_SEED if waiting is None else waiting)

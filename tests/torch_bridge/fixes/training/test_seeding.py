@@ -1,12 +1,17 @@
 """Seeds, generators and dropout. tests/parity compares the distributions."""
 
+import concurrent.futures
 import copy
+import multiprocessing
 import pickle
+import threading
 
 import pytest
 import torch
 import torch.nn.functional as F
 import torch_xla
+
+from torch_bridge._dispatch import stacks
 
 pytestmark = pytest.mark.usefixtures("fixes")
 OriginalGenerator = torch.Generator
@@ -68,6 +73,41 @@ def test_a_seed_in_a_fork_ends_with_it(device):
         return torch.rand(4, device=device).cpu()
 
     assert torch.equal(draw(True), draw(False))
+
+
+def in_a_fork(fn):
+    child = multiprocessing.get_context("fork").Process(target=fn)
+    child.start()
+    child.join(30)
+    child.kill()
+    assert child.exitcode == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_worker_leaves_the_devices_seed_alone(device):
+    """Its lock may be held by a thread that the worker does not have."""
+
+    def work():
+        torch_xla._XLAC._xla_set_rng_seed = torch_xla._XLAC._xla_get_rng_seed = None
+        with torch.random.fork_rng():
+            torch.manual_seed(1)
+
+    in_a_fork(work)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_waits_for_our_lock():
+    held = threading.Event()
+
+    def hold():
+        with stacks.lock:
+            held.set()
+            threading.Event().wait(0.2)
+
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        pool.submit(hold)
+        held.wait()
+        in_a_fork(torch.inference_mode()(lambda: None))
 
 
 def test_a_seed_waits_for_the_runtime(run_python):
