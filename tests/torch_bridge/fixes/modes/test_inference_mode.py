@@ -13,6 +13,11 @@ def has_python_view_kernel():
     return "Functionalize (inactive)" in torch._C._dispatch_dump("aten::t")
 
 
+def take_views(x, count):
+    for _ in range(count):
+        x.t()
+
+
 def test_a_cache_written_through_views_can_be_trained_on(device):
     def run(place):
         torch.manual_seed(0)
@@ -40,8 +45,41 @@ def test_a_block_outlasts_that_of_another_thread(device):
     transposed = torch.inference_mode()(x.t)
     with torch.inference_mode(), concurrent.futures.ThreadPoolExecutor(1) as pool:
         assert pool.submit(transposed).result().shape == x.t().shape
-        assert has_python_view_kernel()
+        pool.submit(take_views, x, 300).result()
+        assert x.t().shape == (3, 2)
+
+
+def test_blocks_share_their_kernels_and_training_sheds_them(device, monkeypatch):
+    x = torch.ones(2, 3).to(device)
+    transposed = torch.inference_mode()(x.t)
+    transposed()
+    with monkeypatch.context() as patch:
+        patch.delattr(torch.library.Library, "impl")
+        for _ in range(3):
+            take_views(x, 100)
+            transposed()
+    assert has_python_view_kernel()
+    take_views(x, 201)
     assert not has_python_view_kernel()
+    assert transposed().shape == (3, 2)
+
+
+def test_an_alias_is_of_its_bases_kind_and_can_change_class(device):
+    class Tagged(torch.Tensor):
+        pass
+
+    def run(place):
+        ordinary = torch.ones(2, 3).to(place)
+        with torch.inference_mode():
+            ordinary.add_(1)
+            made_inside = ordinary * 2
+            aliases = [x[...] for x in (ordinary, made_inside)]
+            aliases += [x.as_subclass(Tagged) for x in (ordinary, made_inside)]
+            aliases[0].mul_(3)
+        aliases.append(Tagged(ordinary))
+        return [(type(x), x.is_inference(), x.tolist()) for x in aliases]
+
+    assert run(device) == run("cpu")
 
 
 def test_the_mode_works_with_torch_compile(device):
