@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from torch_bridge._dispatch import schema
@@ -15,8 +16,8 @@ from torch_bridge._graph.plans import Plan, remember, signature
 from torch_bridge._runtime import xla
 from torch_bridge._runtime.dispatcher import without_autocast
 
-# While this holds anything, every call that could add a module of ours goes to torch_xla.
-suspended_by: set[object] = set()
+# A call that could add a module of ours goes to torch_xla if one of these is true of its arguments.
+suspended_by: set[Callable[[tuple[Any, ...]], bool]] = set()
 # The name of each fix that has served a call of an op.
 fixes_used: set[str] = set()
 
@@ -47,7 +48,7 @@ def _computing_rule(binding: Binding, fix: str, strict: bool, beneath: Kernel) -
     plans: dict[Any, Plan] = {}
 
     def rule(*values: Any) -> Any:
-        if suspended_by:
+        if suspended_by and _is_suspended(values):
             return stock(*values)
         try:
             key = signature(values, traced, element_type)
@@ -81,7 +82,7 @@ def _wrapping_rule(binding: Binding, fix: str, beneath: Kernel) -> Kernel:
     gets_keys = "keys" in wants or not has_keys
 
     def rule(*values: Any) -> Any:
-        if suspended_by and has_keys:
+        if suspended_by and has_keys and _is_suspended(values):
             return beneath(*values)
         fixes_used.add(fix)
         try:
@@ -95,6 +96,10 @@ def _wrapping_rule(binding: Binding, fix: str, beneath: Kernel) -> Kernel:
             raise
 
     return rule
+
+
+def _is_suspended(values: tuple[Any, ...]) -> bool:
+    return any(applies(values) for applies in tuple(suspended_by))
 
 
 def _hook(function: Call, fix: str, beneath: Call) -> Call:
