@@ -1,0 +1,213 @@
+"""CPU-only programs that reach what the fixes patch. Each takes a model from `MODELS`."""
+
+import abc
+import copy
+import io
+import pickle
+import pkgutil
+
+import pytest
+import torch
+import torch.nn.functional as F
+import torch.utils.checkpoint
+import torch_xla
+from torch import nn
+
+CASES = {}
+# Functions of torch_xla that act on the device whatever they are given.
+NEED_A_DEVICE = {
+    "torch_xla._XLAC._xla_get_rng_seed",
+    "torch_xla._XLAC._xla_set_rng_seed",
+    "torch_xla._XLAC._xla_step_marker",
+    "torch_xla.experimental.fori_loop._xla_while_loop_wrapper",
+    "torch_xla.stablehlo._exported_program_to_stablehlo_bundle",
+}
+
+
+def covers(*names):
+    """Each name is a patch's target, or that of a fix with state of its own."""
+
+    def record(case):
+        CASES[case] = names
+        return case
+
+    return record
+
+
+class Tagged(torch.Tensor):
+    pass
+
+
+class OwnMoves(nn.Sequential):
+    def _apply(self, fn):
+        return super()._apply(fn=fn, recurse=True)
+
+
+def plain(kind=nn.Sequential):
+    return kind(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Linear(4, 4, bias=False))
+
+
+def subclassed():
+    net = plain(OwnMoves)
+    net[0].weight = nn.Parameter(net[0].weight.detach().as_subclass(Tagged))
+    return net
+
+
+def sharing_memory():
+    net = plain()
+    net[2].weight = net[0].weight
+    net[0].bias.data = net[0].weight.data[0]
+    return net
+
+
+MODELS = [plain, subclassed, sharing_memory, lambda: torch.jit.script(plain())]
+
+
+def batch():
+    return torch.randn(3, 4)
+
+
+def with_gradients(net):
+    net(batch()).square().sum().backward()
+    return list(net.parameters())
+
+
+@covers("torch.nn.Module._apply")
+def conversions(net):
+    before = with_gradients(net)
+    after = list(net.double().to("cpu").float().share_memory().parameters())
+    return [old is new for old, new in zip(before, after, strict=True)], net.state_dict()
+
+
+@covers("torch.nn.utils.clip_grad_norm_", "torch.nn.utils.clip_grad._device_has_foreach_support")
+def clipping(net):
+    weights = with_gradients(net)
+    norm = nn.utils.clip_grad_norm_(parameters=iter(weights), max_norm=0.5)
+    nn.utils.clip_grad_value_(weights, 0.01, foreach=True)
+    return norm, [weight.grad for weight in weights]
+
+
+@covers("torch.random._seed_custom_device", "torch.random.fork_rng", "manual_seed")
+def seeds(net):
+    @torch.random.fork_rng(devices=[])
+    def forked():
+        torch.manual_seed(-3)
+        return net(batch())
+
+    with torch.random.fork_rng(enabled=False):
+        return forked(), forked(), batch()
+
+
+@covers("torch.inference_mode.__enter__", "torch.inference_mode.__exit__", "inference_mode")
+def inference(net):
+    weight = next(net.parameters())
+    with torch.inference_mode():
+        results = [net.eval()(batch()), weight.t(), batch().as_subclass(Tagged)]
+        with torch.inference_mode(False):
+            results.append(weight[0] * 2)
+    return [(x.is_inference(), x.requires_grad, x) for x in results]
+
+
+@covers("torch.utils.checkpoint._infer_device_type", "checkpoint")
+def checkpointing(net):
+    x = batch().requires_grad_()
+    for reentrant in (False, True):
+        y = torch.utils.checkpoint.checkpoint(
+            lambda x: F.dropout(net(x)), x, use_reentrant=reentrant
+        )
+        y.square().sum().backward()
+    return x.grad
+
+
+@covers("generator")
+def generators(_net):
+    class Own(torch.Generator, abc.ABC):
+        pass
+
+    source, file = torch.Generator(device="cpu").manual_seed(1), io.BytesIO()
+    torch.save(source, file)
+    with torch.serialization.safe_globals([torch.Generator]):
+        loaded = torch.load(io.BytesIO(file.getvalue()))
+    twins = [loaded, copy.deepcopy(source), Own().manual_seed(1)]
+    return (
+        [torch.rand(2, generator=twin) for twin in twins],
+        [(isinstance(twin, torch.Generator), isinstance(twin, Own)) for twin in twins],
+        type(source) in {torch.Generator},
+        pickle.loads(pickle.dumps(torch.Generator)) is torch.Generator,
+        repr(torch.Generator),
+        pickle.dumps(source).partition(b"device")[0],
+    )
+
+
+@covers("torch.jit.annotations.try_ann_to_type", "torch.jit._builtins._find_builtin")
+def scripting(_net):
+    def draw(x: torch.Tensor, source: torch.Generator):
+        fresh = torch.Generator()
+        fresh.manual_seed(2)
+        return F.relu(x) + torch.rand(4, generator=fresh) + torch.rand(4, generator=source)
+
+    return torch.jit.script(draw)(batch(), torch.Generator().manual_seed(1))
+
+
+@covers(
+    "torch.optim.adam._single_tensor_adam",
+    "torch.optim.optimizer._get_fused_kernels_supported_devices",
+)
+def optimizers(net):
+    for kind, fused in [(torch.optim.AdamW, None), (torch.optim.Adam, True)]:
+        kind(with_gradients(net), lr=0.1, fused=fused).step()
+    return net.state_dict()
+
+
+@covers(
+    "torch.nested._internal.ops.jagged_torch_function", "torch.nested._internal.ops.lookup_jagged"
+)
+def jagged(net):
+    rows = torch.nested.nested_tensor_from_jagged(net(batch()), torch.tensor([0, 1, 3]))
+    return (rows * 2).softmax(-1).values(), rows.sum(1)
+
+
+@covers("torch_xla.experimental.gru.GRU.forward")
+def recurrent(net):
+    """torch_xla's GRU computes nothing on the CPU, but it checks its arguments there."""
+    with pytest.raises(ValueError, match="2D or 3D") as refusal:
+        nn.GRU(4, 2)(input=net(batch())[0])
+    return str(refusal.value)
+
+
+@covers("torch._functorch._aot_autograd.runtime_wrappers.compute_overlapping_inputs")
+def compiled_writes_to_views(_net):
+    def write(first, second):
+        return first.add_(1) * second
+
+    x = batch()
+    torch.compiler.reset()
+    return torch.compile(write, backend="aot_eager")(x[:2], x[1:]), x
+
+
+@covers("torch_xla.core.xla_model._maybe_convert_to_cpu")
+def saving(net):
+    file = io.BytesIO()
+    torch_xla.core.xla_model.save({"step": 1, "weights": list(net.buffers())}, file)
+    return torch.load(io.BytesIO(file.getvalue()))
+
+
+@covers("torch_xla._XLAC._xla_get_cpu_tensors", "torch_xla._XLAC._xla_sync_multi")
+def fetching(net):
+    tensors = [net(batch()), batch().to(torch.complex128)]
+    torch_xla._XLAC._xla_sync_multi(tensors, devices=[], wait=True)
+    return torch_xla._XLAC._xla_get_cpu_tensors(tensors)
+
+
+@covers("torch_xla._XLAC._xla_mark_dynamic", "dynamic_shapes")
+def marking_is_refused(_net):
+    with pytest.raises(RuntimeError) as refusal:
+        torch_xla._XLAC._xla_mark_dynamic(batch(), 0)
+    return str(refusal.value).partition("\n")[0]
+
+
+@covers("torch_xla._internal.pjrt._SpawnFn.__init__")
+def replica_task(net):
+    seen, task = [], pkgutil.resolve_name("torch_xla._internal.pjrt._SpawnFn")
+    task(lambda _index, x, scale: seen.append(net(x) * scale), batch(), scale=2)()
+    return seen
