@@ -9,7 +9,7 @@ import torch_bridge
 from torch_bridge._runtime import xla
 
 from .census import moved_one_by_one, ops_and_dtypes
-from .vocabulary import objections
+from .vocabulary import entries, objections, vouches_for
 
 
 @pytest.mark.slow
@@ -61,6 +61,12 @@ def lowered(fn, dtype):
 )
 def test_a_rejected_or_unseen_op_is_found(fn, dtype, objection):
     assert objection in " ".join(objections(ops_and_dtypes(lowered(fn, dtype))))
+
+
+def test_a_source_for_any_dtype_vouches_for_no_emulated_one():
+    assert [(op, dtype) for op, dtype, source in entries() if not vouches_for(source, dtype)] == []
+    path = "torch_xla/csrc/elementwise.cpp"
+    assert not any(vouches_for(path, dtype) for dtype in ("f64", "i64", "complex<f64>"))
 
 
 @pytest.mark.parametrize(
