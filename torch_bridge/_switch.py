@@ -45,8 +45,7 @@ def enable(only: Names = None, skip: Names = None, *, strict: bool = False) -> N
     Args:
         only: The fixes to turn on; all by default. Those that they need come on with them.
         skip: Fixes to leave off.
-        strict: Also refuse the dtypes and devices that the CPU refuses, and check at each
-            `torch_xla.sync()` that the compiled program is the right one, which is slow.
+        strict: Also refuse the dtypes and devices that the CPU refuses.
 
     Raises:
         ValueError: No fix has one of the names. Nothing is changed.

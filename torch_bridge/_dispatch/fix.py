@@ -49,7 +49,6 @@ class Patch(NamedTuple):
 
     target: str
     function: Callable[..., Any]
-    strict_only: bool = False
 
 
 @dataclasses.dataclass(eq=False)
@@ -112,7 +111,6 @@ class Fix:
         *targets: OpOverload | str,
         key: str = "XLA",
         provided: Callable[[], bool] = lambda: True,
-        strict_only: bool = False,
     ) -> Binder:
         """Bind a function that sees every call of ops at `key`, or of functions by dotted name.
 
@@ -125,7 +123,7 @@ class Fix:
             return self._binder(targets, key, "wrap", provided=provided)
 
         def bind(fn: Function) -> Function:
-            self.patches.extend(Patch(name, fn, strict_only) for name in names)
+            self.patches.extend(Patch(name, fn) for name in names)
             return fn
 
         return bind

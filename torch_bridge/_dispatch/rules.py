@@ -32,7 +32,7 @@ def install(fix: Fix, *, strict: bool) -> contextlib.ExitStack:
                 layer = functools.partial(_computing_rule, b, fix.name, strict)
                 height = Height.COMPUTES
             undo.enter_context(add_rule(b.op, b.key, layer, height, fix.name))
-        for p in (p for p in fix.patches if strict or not p.strict_only):
+        for p in fix.patches:
             layer = functools.partial(_hook, p.function, fix.name)
             undo.enter_context(add_hook(p.target, layer, Height.WRAPS, fix.name))
         undo.enter_context(fix.while_on())

@@ -1,40 +1,61 @@
-"""Telling apart graphs to which torch_xla would give one hash, and so one compiled program."""
+"""Putting what torch_xla's hash leaves out of a graph into the name of one more node."""
 
-import functools
-from collections.abc import Sequence
+import collections
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
 
-import jax
-import jax.numpy as jnp
 import torch
 
-import stablehlo
+from torch_bridge._graph import wiring
 from torch_bridge._graph.scalars import scalar_on_device
 from torch_bridge._graph.splice import is_on_xla
 from torch_bridge._runtime import xla
 
-
-def marker(name: str, device: torch.device) -> torch.Tensor:
-    """A tensor whose `name` enters the hash of any graph that it is computed with."""
-    seed = scalar_on_device(False, torch.bool, device, "marker")
-    with xla.lazily():
-        return xla.load(name, _module())([seed])[0]
+# Each says how a setting that the hash leaves out now differs from its default, if it does.
+settings: list[Callable[[], str]] = []
+# Nothing may compute a device's tensors between our reading of their graph and its execution.
+_locks: dict[int, threading.RLock] = collections.defaultdict(threading.RLock)
 
 
-def wiring_markers(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    """One marker named after the graph of `tensors`, or none if they are all computed."""
-    pending = xla.pending(list(filter(is_on_xla, tensors)))
+@contextlib.contextmanager
+def marked(tensors: Sequence[torch.Tensor]) -> Iterator[list[torch.Tensor]]:
+    """Gives the marker, if any, that the block must compute together with `tensors`."""
+    on_xla = list(filter(is_on_xla, tensors))
+    if not on_xla:
+        yield []
+        return
+    with _locks[on_xla[0].device.index]:
+        yield _markers(wiring.digest_of(on_xla), on_xla[0].device)
+
+
+@contextlib.contextmanager
+def marked_step(device: torch.device) -> Iterator[list[torch.Tensor]]:
+    """Keeps a marker alive, if one is needed, for a block that computes all live tensors."""
+    with _locks[device.index]:
+        alive = _markers(wiring.digest_of_live(device), device)
+        yield alive
+
+
+def with_marked_result(results: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """`results`, of which one passes through a marker. This adds no result and no parameter."""
+    pending = xla.pending(list(results))
     if not pending:
+        return list(results)
+    with _locks[pending[0].device.index], xla.lazily():
+        name = _name(wiring.digest_of(results))
+        marker = xla.named(name, pending[0]) if name else pending[0]
+    return [
+        marker if xla.creation_order(x) == xla.creation_order(pending[0]) else x for x in results
+    ]
+
+
+def _markers(digest: str | None, device: torch.device) -> list[torch.Tensor]:
+    if not (name := _name(digest)):
         return []
-    return [marker(f"wiring_{xla.graph_digest(pending)}", pending[0].device)]
+    with xla.lazily():
+        return [xla.named(name, scalar_on_device(False, torch.bool, device, "marker"))]
 
 
-def compute_as_wired(tensors: Sequence[torch.Tensor]) -> None:
-    """Compute `tensors` now, with no risk of another graph's program."""
-    if markers := wiring_markers(tensors):
-        xla.compute([*filter(is_on_xla, tensors), *markers], wait=True)
-
-
-@functools.cache
-def _module() -> bytes:
-    flag = jax.ShapeDtypeStruct((), bool)
-    return stablehlo.lower(jnp.logical_not, flag, platform=xla.platform()).hlo
+def _name(digest: str | None) -> str:
+    return "" if digest is None else digest + "".join(setting() for setting in settings)

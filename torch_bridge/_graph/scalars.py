@@ -38,14 +38,14 @@ def as_tensor(number: Number, beside: torch.Tensor) -> torch.Tensor:
 def scalar_on_device(
     value: Number, dtype: torch.dtype, device: torch.device, slot: Hashable
 ) -> torch.Tensor:
-    """`value` as a parameter of the graph.
+    """`value` as a parameter of the graph. Each use is a node, so the wiring ignores the value.
 
     Each `slot` has its own buffers: torch_xla merges parameters that share one, so two arguments
     that happened to be equal would make another graph.
     """
     # The repr tells -0.0 from 0.0, and lets one NaN find another.
     kind: Any = type(value)
-    return _upload(repr(value), kind, dtype, device, slot)
+    return xla.fresh_node(_upload(repr(value), kind, dtype, device, slot))
 
 
 # Small, because every `sync()` visits each tensor that is alive.

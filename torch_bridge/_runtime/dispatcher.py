@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -85,6 +85,29 @@ def is_tracing_without_data() -> bool:
 def dispatch_key(key: torch.DispatchKey, *, on: bool) -> contextlib.AbstractContextManager[Any]:
     """Let this thread's ops reach `key`, or pass over it, for the span of a block."""
     return torch._C._SetExcludeDispatchKeyGuard(key, not on)
+
+
+@contextlib.contextmanager
+def unseen() -> Iterator[None]:
+    """Keep the block's ops from every mode and transform that the program has entered."""
+    with without_dispatch_modes(), torch._C._DisableFuncTorch(), torch._C.DisableTorchFunction():
+        yield
+
+
+def clone_unseen(x: torch.Tensor) -> torch.Tensor:
+    with unseen():
+        return x.clone()
+
+
+def ops_with_kernel(key: str) -> list[OpOverload]:
+    """The aten ops that have a kernel of their own at the dispatch key `key`."""
+    ops = []
+    for qualified in torch._C._dispatch_get_registrations_for_dispatch_key(key):
+        space, _, full_name = qualified.partition("::")
+        name, _, overload = full_name.partition(".")
+        if space == "aten":
+            ops.append(getattr(getattr(torch.ops.aten, name), overload or "default"))
+    return ops
 
 
 def without_autocast(fn: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,21 +1,25 @@
 """Every use of torch_xla. It is imported on first use, because importing it patches torch."""
 
+import ast
 import contextlib
 import functools
-import hashlib
+import inspect
 import itertools
 import os
+import threading
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
+import numpy as np
 import torch
 
 from stablehlo.internal import started_backends
-from torch_bridge._runtime.dispatcher import OpOverload
+from torch_bridge._runtime.dispatcher import OpOverload, unseen
 from torch_bridge._runtime.requirements import require_supported_releases
 
 _NAN_FLAG = "--xla_cpu_enable_fast_min_max"
+_mode_lock = threading.RLock()  # eager mode is on or off for all threads at once
 
 
 @functools.cache
@@ -29,6 +33,17 @@ def torch_xla() -> ModuleType:
 
 def device() -> torch.device:
     return torch_xla().device()
+
+
+def device_named(name: str) -> torch.device:
+    """The device that torch_xla's own functions mean by `name`; by "", this thread's."""
+    return torch.device(name or torch_xla()._XLAC._xla_get_default_device())
+
+
+def ordinal_of(device: torch.device) -> int:
+    """The chip's number among those of all processes, where `device.index` counts only ours."""
+    [name] = torch_xla()._XLAC._xla_real_devices([str(device)])
+    return int(name.partition(":")[2])
 
 
 def platform() -> str:
@@ -92,15 +107,28 @@ def load(name: str, hlo: bytes) -> Callable[[list[torch.Tensor]], list[torch.Ten
     def call(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
         if not is_eager():
             return add_node(node_name, tensors, computation)
-        # Eager mode would compile and run the whole module once for each result, and would
-        # mistake f(p, q, p) for f(p, q, q).
-        with lazily():
-            wiring = graph_digest(add_node(node_name, tensors, computation))
-            results = add_node(f"{node_name}_{wiring}", tensors, computation)
+        with lazily():  # or the whole module would be compiled and run once for each result
+            results = add_node(node_name, tensors, computation)
         compute(results)
         return results
 
     return call
+
+
+def named(name: str, *operands: torch.Tensor) -> torch.Tensor:
+    """The first of `operands`, through a node whose `name` enters the hash of its graph."""
+    xlac = torch_xla()._XLAC
+    shapes = [xlac._xla_op_tensor_shape(x, "") for x in operands]
+    return xlac._xla_user_computation(f"xla_ops::wired_{name}", operands, _first_of(repr(shapes)))[
+        0
+    ]
+
+
+@functools.lru_cache(maxsize=256)
+def _first_of(shapes: str) -> Any:
+    builder = torch_xla().core.xla_builder
+    parameters = [builder.Shape(shape) for shape in ast.literal_eval(shapes)]
+    return builder.create_computation("wired", lambda first, *_: first, parameters)
 
 
 def element_type_reader() -> Callable[[torch.Tensor], str]:
@@ -111,6 +139,44 @@ def element_type_reader() -> Callable[[torch.Tensor], str]:
 def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """`tensor` as a graph parameter. `Tensor.to` would make constants of 0 and 1, and recompile."""
     return torch_xla()._XLAC._xla_tensors_from_aten([tensor], [str(device)])[0]
+
+
+def constant(value: bool, device: torch.device) -> torch.Tensor:
+    """An upload of `value`, made out of sight of any mode."""
+    with unseen():
+        return upload(torch.from_numpy(np.array(value)), device)
+
+
+def fresh_node(uploaded: torch.Tensor) -> torch.Tensor:
+    """Another tensor on the same buffer, which will be a node of its own in the graph."""
+    return torch_xla()._XLAC._get_tensors_xla_device_data_node([uploaded])[1][0]
+
+
+def buffer_of(computed: torch.Tensor) -> int:
+    return torch_xla()._XLAC._get_tensors_handle([computed])[0]
+
+
+def is_known_by_its_buffer(computed: torch.Tensor) -> bool:
+    """A buffer names one tensor, by which torch.compile knows it for an input."""
+    [owner], _ = torch_xla()._XLAC._get_tensors_xla_device_data_node([computed])
+    return owner == creation_order(computed)
+
+
+def shardings_of(tensors: list[torch.Tensor]) -> Any:
+    """As torch.compile records them."""
+    xla = torch_xla()
+    return xla._XLAC._get_xla_sharding_specs(tensors) if xla.runtime.is_spmd() else ()
+
+
+def identity_of(tensor: torch.Tensor) -> str:
+    """Equal for tensors that are one operand to the graph."""
+    return torch_xla()._XLAC._unique_id_for_ir_and_data(tensor)
+
+
+def node_of(tensor: torch.Tensor) -> int:
+    """The address of the tensor's node, or 0 if it has none."""
+    address, has_node, _ = identity_of(tensor).partition(",")
+    return int(address) if has_node else 0
 
 
 def to_host(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
@@ -151,25 +217,31 @@ def compute(tensors: list[torch.Tensor], *, wait: bool = False) -> None:
     torch_xla()._XLAC._xla_sync_multi(tensors, devices=[], wait=wait, sync_xla_data=False)
 
 
+def compute_all() -> None:
+    """What `sync()` computes, without ending the step."""
+    torch_xla()._XLAC._xla_sync_live_tensors(str(device_named("")), [], True)
+
+
+def is_eager() -> bool:
+    return torch_xla()._XLAC._get_use_eager_mode()
+
+
 def is_started() -> bool:
     return torch_xla()._XLAC._xla_runtime_is_initialized()
 
 
+def are_pending(tensors: list[torch.Tensor]) -> list[bool]:
+    return torch_xla()._XLAC._check_tensor_need_materialization(tensors)
+
+
 def pending(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
-    """Those of the XLA `tensors` that are still to be computed."""
-    flags = torch_xla()._XLAC._check_tensor_need_materialization(tensors)
-    return list(itertools.compress(tensors, flags))
+    """Those of `tensors` that are still to be computed."""
+    return list(itertools.compress(tensors, are_pending(tensors)))
 
 
 def graph_text(tensors: list[torch.Tensor]) -> str:
     """The lazy graph of `tensors`, a node to a line."""
     return torch_xla()._XLAC._get_xla_tensors_text(tensors)
-
-
-def graph_digest(tensors: list[torch.Tensor]) -> str:
-    """Unlike torch_xla's hash, it covers how the graph is wired, and the precision of products."""
-    text = graph_text(tensors) + matmul_precision()
-    return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
 
 
 def stablehlo_text(tensors: list[torch.Tensor]) -> str:
@@ -187,8 +259,16 @@ def creation_order(tensor: torch.Tensor) -> int:
 @contextlib.contextmanager
 def lazily() -> Iterator[None]:
     """Leave the block's ops in the graph, even in torch_xla's eager mode."""
-    with torch_xla().experimental.eager_mode_context(False):
+    if not is_eager():
         yield
+        return
+    set_eager = inspect.unwrap(torch_xla()._XLAC._set_use_eager_mode)  # this is no user's switch
+    with _mode_lock:
+        set_eager(False)
+        try:
+            yield
+        finally:
+            set_eager(True)
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from torch_bridge._switch import all_fixes
 
 # A fix that another makes up for is judged with that other off.
 STANDS_IN = {"binary_cross_entropy_with_logits": ["mean"]}
-CRASHING = ["grouped_mm"]
+CRASHING = {"grouped_mm": signal.SIGSEGV, "computed_index": signal.SIGABRT}
 SURVIVING = {name: fix for name, fix in all_fixes().items() if name not in CRASHING}
 
 
@@ -39,7 +39,15 @@ def test_the_example_crashes_without_the_fix(name, run_python):
         from torch_bridge._cli.checks import check
         check({name!r}, False, fixed=False)
     """
-    run_python(program, status=-signal.SIGSEGV)
+    run_python(program, status=-CRASHING[name])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fix", all_fixes().values(), ids=list(all_fixes()))
+def test_the_fix_alone_is_enough(fix):
+    with torch_bridge.enabled(only=fix.name):
+        outcomes = {dtype: attempt(fix.example, dtype) for dtype in dtypes_of(fix, True)}
+    assert outcomes == dict.fromkeys(outcomes, ("", False))
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

@@ -65,21 +65,6 @@ def test_read_backs_that_differ_only_in_wiring(read, device):
     assert count("CompileTime") == 0
 
 
-def test_strict_tells_wirings_apart_at_sync(device):
-    def step(swap):
-        a, b, c = (torch.tensor([value, 1.0]).to(device) for value in (2.0, 5.0, 11.0))
-        kept = -a, -b, -c, (a * c + b if swap else a * b + c)
-        torch_xla.sync()
-        return kept[-1][0].item()
-
-    with torch_bridge.enabled(strict=True):
-        torch_xla.sync()  # of what other tests left
-        assert [step(False), step(True)] == [21, 27]
-        metrics.clear_all()
-        assert [step(False), step(True)] == [21, 27]
-        assert count("CompileTime") == 0
-
-
 @pytest.mark.parametrize(
     ("program", "refusal"),
     [

@@ -14,7 +14,7 @@ from torch_bridge._diagnostics.compare.draws import is_random, random_op_mismatc
 from torch_bridge._diagnostics.compare.progress import Progress
 from torch_bridge._diagnostics.compare.verdict import judge, note_indices
 from torch_bridge._diagnostics.tracer import Tracer
-from torch_bridge._graph.markers import compute_as_wired
+from torch_bridge._graph.markers import marked
 from torch_bridge._runtime import xla
 from torch_bridge._runtime.dispatcher import OpOverload, has_kernel, tree_map
 
@@ -105,7 +105,9 @@ class Replay(Tracer):
     def _read(self, results: list[Any]) -> list[Any]:
         results = [x.detach() if isinstance(x, torch.Tensor) else x for x in results]
         if self._on_xla:  # graphs of one op are alike, where the program's own may not be
-            compute_as_wired([x for x in results if type(x) is torch.Tensor])
+            tensors = [x for x in results if type(x) is torch.Tensor]
+            with marked(tensors) as markers:
+                xla.compute([*tensors, *markers], wait=True)
         return [x.cpu() if isinstance(x, torch.Tensor) else x for x in results]
 
     def _record(self, site: int, call: Call, mismatch: Mismatch | None) -> None:

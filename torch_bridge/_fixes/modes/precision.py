@@ -1,12 +1,13 @@
 """Changing `set_mat_mul_precision`, which torch_xla leaves out of a graph's hash."""
 
+import contextlib
 import itertools
-from typing import Any
+from collections.abc import Iterator
 
 import torch
 
-from torch_bridge._dispatch.fix import Fix, Kernel
-from torch_bridge._graph.markers import marker
+from torch_bridge._dispatch.fix import Fix
+from torch_bridge._graph.markers import settings
 from torch_bridge._graph.splice import is_on_xla
 from torch_bridge._runtime import xla
 
@@ -27,18 +28,23 @@ def _example(x: torch.Tensor) -> bool:
     return xla.compile_count() > before
 
 
+def _unusual_precision() -> str:
+    return xla.matmul_precision().removeprefix("default")
+
+
+@contextlib.contextmanager
+def _marked_in_graphs() -> Iterator[None]:
+    settings.append(_unusual_precision)
+    with contextlib.ExitStack() as undo:
+        undo.callback(settings.remove, _unusual_precision)
+        yield
+
+
 matmul_precision = Fix(
     "matmul_precision",
     "a change of `set_mat_mul_precision` does not reach a graph that has run before",
     dtypes=(torch.float32,),
     example=_example,
+    needs=("graph_identity",),
+    while_on=_marked_in_graphs,
 )
-
-
-@matmul_precision.wrap("torch_xla._XLAC._xla_step_marker")
-def _sync(stock: Kernel, *args: Any, **kwargs: Any) -> None:
-    precision = xla.matmul_precision()
-    is_marked = precision != "default" and xla.is_started()
-    alive = marker(f"precision_{precision}", xla.device()) if is_marked else None
-    stock(*args, **kwargs)
-    del alive  # it had to be alive to be computed

@@ -1,0 +1,165 @@
+"""Reading the edges of the lazy graph from torch_xla's memory. No other module reads memory.
+
+torch_xla's only account of the edges is a dump that takes three times as long as tracing, and it
+has no list of what `sync()` will compute. Use this module only where `is_known_build()`, and only
+while no other thread can compute the same tensors, which would free their nodes.
+"""
+
+import ctypes
+import functools
+import mmap
+import platform
+import struct
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from torch_bridge._runtime import xla
+
+Addresses = np.ndarray
+
+_KNOWN_BUILD = (
+    "linux",
+    "x86_64",
+    "0fabc3ba44823f257e70ce397d989c8de5e362c1",  # torch 2.9.0
+    "5fab7053df86c8d503b98d9e7202ca8b8d4978c7",  # torch_xla 2.9.0
+)
+_KNOWN_PYTHONS = {(3, 11), (3, 12), (3, 13)}
+# Places of fields, in words of 8 bytes: in an XLATensor, in its Data, and in a Node.
+_DATA = 2
+_HANDLE, _NODE, _ORDINAL, _ID, _VIEW, _IS_CLONED = 1, 3, 10, 11, 13, 19
+_KIND, _OPERANDS = 1, 18
+
+_POINTER, _TRIPLE = ctypes.c_void_p, ctypes.c_int64 * 3
+_EXECUTOR = "_ZN9torch_xla16XLAGraphExecutor"
+
+
+class _Returned(ctypes.Structure):
+    """A std::vector (begin, end, capacity), or a lazy Value (node, its count of owners, index)."""
+
+    _fields_ = [("words", _TRIPLE)]
+
+
+# The name, the result and the parameters of each C++ function.
+_IN_TORCH_XLA: dict[str, tuple[Any, ...]] = {
+    "executor": (f"{_EXECUTOR}3GetEv", _POINTER),
+    "live_tensors": (
+        f"{_EXECUTOR}14GetLiveTensorsEPKN5torch4lazy13BackendDeviceE",
+        *(_Returned, _POINTER, _POINTER),
+    ),
+    "free_tensors": (
+        "_ZNSt6vectorIN3c1013intrusive_ptrIN9torch_xla9XLATensorENS0_6detail34"
+        "intrusive_target_default_null_typeIS3_EEEESaIS7_EED1Ev",
+        *(None, _POINTER),
+    ),
+    "value_of": ("_ZNK9torch_xla9XLATensor14CurrentIrValueEv", _Returned, _POINTER),
+    "disown": (
+        "_ZNSt16_Sp_counted_baseILN9__gnu_cxx12_Lock_policyE2EE10_M_releaseEv",
+        *(None, _POINTER),
+    ),
+}
+_IN_TORCH: dict[str, tuple[Any, ...]] = {
+    "post_order": (
+        "_ZN5torch4lazy4Util16ComputePostOrderEN3c108ArrayRefIPKNS0_4NodeEEE",
+        *(_Returned, _POINTER, ctypes.c_size_t),
+    ),
+    "free": ("_ZdlPv", None, _POINTER),
+}
+
+
+class Unsynced(NamedTuple):
+    """The tensors of a device that have a node and no buffer of their own, oldest first."""
+
+    ids: np.ndarray
+    nodes: Addresses
+    is_cloned: np.ndarray
+
+
+def is_known_build() -> bool:
+    revisions = torch.version.git_version, xla.torch_xla().version.__xla_gitrev__
+    build = sys.platform, platform.machine(), *revisions
+    return build == _KNOWN_BUILD and sys.version_info[:2] in _KNOWN_PYTHONS
+
+
+def kinds(nodes: Addresses) -> np.ndarray:
+    """A number for the op of each node."""
+    return _field(nodes, _KIND).astype(np.uint32)
+
+
+def unsynced(device: torch.device) -> Unsynced:
+    native, ordinal = _native(), xla.ordinal_of(device)
+    live = native.live_tensors(native.executor(), None)
+    try:
+        tensors = _elements(live)
+        tensors = tensors[_field(_field(tensors, _DATA), _ORDINAL) == ordinal]
+        data = _field(tensors, _DATA)
+        nodes = _field(data, _NODE)
+        # With XLA_DISABLE_FUNCTIONALIZATION, a view holds its node, and may have to renew it.
+        for index in np.flatnonzero(_field(data, _VIEW)):
+            nodes[index], owners, _ = native.value_of(int(tensors[index])).words
+            native.disown(owners)
+        chosen = (_field(data, _HANDLE) == 0) & (nodes != 0)
+        is_cloned = _field(data[chosen], _IS_CLONED).astype(np.uint8) != 0
+        return Unsynced(_field(data[chosen], _ID), nodes[chosen], is_cloned)
+    finally:
+        native.free_tensors(ctypes.byref(live))
+
+
+def edges(roots: Addresses) -> tuple[np.ndarray, np.ndarray]:
+    """With the nodes in post-order: how many operands each has, and which, and then the roots."""
+    native, roots = _native(), np.ascontiguousarray(roots, np.int64)
+    found = native.post_order(roots.ctypes.data, len(roots))
+    nodes = _elements(found)
+    native.free(found.words[0])
+    first = _field(nodes, _OPERANDS)
+    counts = (_field(nodes, _OPERANDS + 1) - first) // 16  # an operand is a node and an index
+    before = counts.cumsum() - counts
+    slots = np.repeat(first - 16 * before, counts) + 16 * np.arange(counts.sum())
+    used = np.concatenate([_field(slots, 0), roots])
+    # Every node is used, so the ranks of `used` by address are ranks among `nodes`.
+    return counts, nodes.argsort()[np.unique(used, return_inverse=True)[1]]
+
+
+def _field(objects: Addresses, word: int) -> np.ndarray:
+    # Made anew each time, so that no debugger or profiler finds an array of all memory to print.
+    memory = {"data": (8, True), "shape": (2**44,), "typestr": "<i8", "version": 3}
+    return np.asarray(SimpleNamespace(__array_interface__=memory))[(objects >> 3) + (word - 1)]
+
+
+def _elements(vector: _Returned) -> Addresses:
+    return _field(np.arange(vector.words[0], vector.words[1], 8), 0)
+
+
+@functools.cache
+def _native() -> Any:
+    """The C++ functions. Calls keep the GIL."""
+    libtorch = ctypes.PyDLL(str(Path(torch.__file__).with_name("lib") / "libtorch_cpu.so"))
+    places: dict[str, Any] = {name: (name, libtorch) for name, *_ in _IN_TORCH.values()}
+    places |= _unexported([name for name, *_ in _IN_TORCH_XLA.values()])
+    functions = (_IN_TORCH | _IN_TORCH_XLA).items()
+    return SimpleNamespace(
+        **{role: ctypes.PYFUNCTYPE(*types)(places[name]) for role, (name, *types) in functions}
+    )
+
+
+def _unexported(names: list[str]) -> dict[str, int]:
+    """The addresses of functions that torch_xla's library lists only in its ELF symbol table."""
+    path, anchor = xla.torch_xla()._XLAC.__file__, "PyInit__XLAC"
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as elf:
+        headers, count = struct.unpack_from("<40xQ12xH", elf)
+        sections = list(struct.iter_unpack("<4xI16xQQI20x", elf[headers : headers + 64 * count]))
+        [(_, start, size, link)] = (section for section in sections if section[0] == 2)
+        symbols = np.frombuffer(
+            elf[start : start + size], [("name", "<u4"), ("", "V4"), ("place", "<u8"), ("", "V8")]
+        )
+        strings = sections[link][1]
+        places = {}
+        for name in (anchor, *names):
+            offset = elf.find(f"\0{name}\0".encode(), strings) + 1 - strings
+            places[name] = int(symbols["place"][symbols["name"] == offset][0])
+    loaded_at = ctypes.c_void_p.from_buffer(ctypes.PyDLL(path)[anchor]).value or 0
+    return {name: loaded_at - places[anchor] + places[name] for name in names}
