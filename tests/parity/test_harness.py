@@ -116,6 +116,7 @@ def test_a_task_that_aborts_hangs_or_hoards_costs_only_itself(run_python):
     assert run_python(program).stdout.split() == ["-9", "-14", "-27", "refused", "done"]
 
 
+@pytest.mark.slow
 def test_the_command_prints_ours_beside_stock(run_python):
     arguments = ["-m", "tests.parity", "sweep", "--ops", "floor_divide", "--columns", "int64"]
     table = run_python([*arguments, "--out", "run.jsonl"]).stdout
