@@ -90,3 +90,47 @@ def test_only_some_modules_may_use(names, allowed_in):
     users = {module for module in FILES if any(re.match(names, n) for n in names_in(module))}
     assert users
     assert {module for module in users if not re.match(allowed_in, module)} == set()
+
+
+# What Python itself names with an underscore: the methods of named tuples, and the call stack.
+PYTHONS_OWN = {"_replace", "_fields", "_asdict", "_getframe"}
+PRIVATE_TARGET = re.compile(r"(torch|torch_xla|jax)?(\.\w+)*\._[A-Za-z][\w.]*")
+
+
+def private_uses(source):
+    """Private attributes that the module does not define itself, and dotted private names."""
+    nodes = list(ast.walk(ast.parse(source)))
+    own = {node.name for node in nodes if isinstance(node, ast.FunctionDef)} | PYTHONS_OWN
+    for node in nodes:
+        if isinstance(node, ast.Attribute) and re.match(r"_[A-Za-z]", node.attr):
+            is_op = re.fullmatch(r"aten|torch\.ops\.\w+", ast.unparse(node.value))
+            if not (is_op or node.attr in own or ast.unparse(node.value) in ("self", "cls")):
+                yield ast.unparse(node)
+        elif isinstance(node, ast.Constant) and PRIVATE_TARGET.fullmatch(str(node.value)):
+            yield node.value
+
+
+def test_private_attributes_and_patch_targets_stay_in_the_runtime():
+    allowed = re.compile(r"torch_bridge\._runtime|stablehlo\._jax_internals")
+    uses = {module: list(private_uses(path.read_text())) for module, path in FILES.items()}
+    assert {m: names for m, names in uses.items() if names and not allowed.match(m)} == {}
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["op._schema", "x.base()._values", 'fix.wrap("torch.nn.Module._apply")', 'f"{M}._xla_sync"'],
+)
+def test_a_private_use_is_seen(source):
+    assert list(private_uses(source))
+
+
+def test_only_one_module_reads_memory():
+    assert [module for module in FILES if "ctypes" in IMPORTS[module]] == [
+        "torch_bridge._runtime.nodes"
+    ]
+
+
+def test_tests_mirror_the_folders_of_the_bridge():
+    for folder in {path.parent for path in (ROOT / "tests/torch_bridge").rglob("test_*.py")}:
+        first, *rest = folder.relative_to(ROOT / "tests/torch_bridge").parts or [None]
+        assert first is None or ROOT.joinpath("torch_bridge", f"_{first}", *rest).is_dir(), folder

@@ -5,7 +5,12 @@ from typing import Any, NamedTuple
 
 import torch
 
-from torch_bridge._runtime.dispatcher import OpOverload, tree_map_only
+from torch_bridge._runtime.dispatcher import (
+    OpOverload,
+    name_of,
+    parameters_of,
+    tree_map_only,
+)
 
 
 class Call(NamedTuple):
@@ -21,7 +26,7 @@ class Call(NamedTuple):
 
     def arguments(self) -> dict[str, Any]:
         """The arguments that were given, by name."""
-        names = (parameter.name for parameter in self.op._schema.arguments)
+        names = (parameter.name for parameter in parameters_of(self.op))
         return dict(zip(names, self.args, strict=False)) | self.kwargs
 
     def map_tensors(self, fn: Callable[[torch.Tensor], torch.Tensor]) -> "Call":
@@ -33,10 +38,8 @@ class Call(NamedTuple):
 
     def written(self) -> list[Any]:
         """The arguments that the op writes to."""
-        names = [
-            p.name for p in self.op._schema.arguments if p.alias_info and p.alias_info.is_write
-        ]
-        if self.op._opname == "native_batch_norm":  # its schema leaves these out
+        names = [p.name for p in parameters_of(self.op) if p.alias_info and p.alias_info.is_write]
+        if name_of(self.op) == "native_batch_norm":  # its schema leaves these out
             names = ["running_mean", "running_var"]
         return list(map(self.arguments().get, names))
 

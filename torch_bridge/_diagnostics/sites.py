@@ -9,6 +9,7 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from torch_bridge._runtime.dispatcher import (
+    autograd_number_of,
     current_autograd_node,
     next_autograd_number,
     run_backward,
@@ -79,7 +80,7 @@ class Locator:
         if node is None or module is not None:  # a checkpoint runs modules inside a backward pass
             place = Place(module, source, False, op)
         else:
-            origin = self._origin(node._sequence_nr())
+            origin = self._origin(autograd_number_of(node))
             source = source or origin.source or self._read_stack(stop_at=None)[1]
             place = Place(origin.module, source, True, origin.forward_op)
         # Older nodes were made after the previous op ran, as for a write to a view.

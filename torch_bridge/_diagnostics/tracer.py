@@ -15,13 +15,15 @@ from torch_bridge._diagnostics.sites import Locator, Place, Site
 from torch_bridge._dispatch.kernels import ruled
 from torch_bridge._dispatch.schema import by_position
 from torch_bridge._dispatch.stacks import Height
-from torch_bridge._runtime import xla
+from torch_bridge._runtime import targets, xla
 from torch_bridge._runtime.dispatcher import (
     OpOverload,
     TorchDispatchMode,
     backward_keeps_graph,
     dispatch_modes,
     is_tracing_without_data,
+    name_of,
+    overload_of,
     without_dispatch_modes,
 )
 
@@ -116,7 +118,7 @@ class Tracer(TorchDispatchMode, abc.ABC):
     def _number(self, op: OpOverload, place: Place) -> int:
         # The calling instruction tells `x.mul_(y)` from an `x * y` of the same place.
         caller = sys._getframe(2)
-        while caller.f_back and caller.f_globals.get("__package__") == "torch._dynamo":
+        while caller.f_back and caller.f_globals.get("__package__") == targets.DYNAMO:
             caller = caller.f_back
         key = (op, place, id(caller.f_code), caller.f_lasti)
         number = self._numbers.setdefault(key, len(self.sites))
@@ -136,13 +138,13 @@ class Tracer(TorchDispatchMode, abc.ABC):
 
 @functools.cache
 def _maintains_views(op: OpOverload) -> bool:
-    return torch.Tag.view_copy in op.tags or op._opname.endswith("_scatter")
+    return torch.Tag.view_copy in op.tags or name_of(op).endswith("_scatter")
 
 
 @functools.cache
 def _in_place_name(op: OpOverload) -> str:
-    in_place = getattr(getattr(torch.ops, op.namespace), f"{op._opname}_", None)
-    return str(getattr(in_place, op._overloadname, op))
+    in_place = getattr(getattr(torch.ops, op.namespace), f"{name_of(op)}_", None)
+    return str(getattr(in_place, overload_of(op), op))
 
 
 def _whole(op: OpOverload, stock: Callable[..., Any], keys: Any, *values: Any) -> Any:

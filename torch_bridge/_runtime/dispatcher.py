@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -41,6 +42,10 @@ to_functional = torch._to_functional_tensor
 from_functional = torch._from_functional_tensor
 current_autograd_node = torch._C._current_autograd_node
 next_autograd_number = torch.autograd._get_sequence_nr
+autograd_number_of = operator.methodcaller("_sequence_nr")
+name_of = operator.attrgetter("_opname")
+overload_of = operator.attrgetter("_overloadname")
+schema_of = operator.attrgetter("_schema")
 run_backward = torch.autograd.graph._engine_run_backward
 backward_keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
 has_kernel = torch._C._dispatch_has_computed_kernel_for_dispatch_key

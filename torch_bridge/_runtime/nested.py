@@ -1,5 +1,7 @@
 """torch's private API for jagged tensors."""
 
+import operator
+
 import torch
 from torch._dynamo.exc import unimplemented_v2
 from torch._guards import CompileContext
@@ -14,6 +16,10 @@ __all__ = ["JAGGED_OPS_TABLE", "NestedTensor", "view_dummy"]
 TORCH_FUNCTION = "torch.nested._internal.ops.jagged_torch_function"
 LOOKUP = "torch.nested._internal.ops.lookup_jagged"
 
+stored_values = operator.attrgetter("_values")  # unlike `values()`, this is no op
+ragged_dim = operator.attrgetter("_ragged_idx")
+known_longest = operator.attrgetter("_maybe_max_seqlen")
+cached_extents = operator.attrgetter("_min_seqlen_tensor", "_max_seqlen_tensor")
 nested_view_from_jagged = torch._nested_view_from_jagged
 nested_from_padded_tensor = torch._nested_from_padded_tensor
 with_torch_function = torch._C._EnableTorchFunction

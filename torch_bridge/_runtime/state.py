@@ -11,7 +11,7 @@ import torch
 import torch.utils.checkpoint
 
 from torch_bridge._runtime import xla
-from torch_bridge._runtime.dispatcher import OpOverload
+from torch_bridge._runtime.dispatcher import OpOverload, ops_with_kernel
 
 CpuGenerator = torch._C.Generator
 Tensors = dict[str, Any]
@@ -23,6 +23,10 @@ def own_tensors(module: torch.nn.Module) -> tuple[Tensors, Tensors]:
     Those of TorchScript have only `items`, `in` and subscripts.
     """
     return module._parameters, module._buffers
+
+
+def own_members(module: torch.nn.Module) -> dict[str, Any]:
+    return module._parameters | module._modules
 
 
 def has_own_dispatch(tensor: torch.Tensor) -> bool:
@@ -47,13 +51,7 @@ def take_contents(tensor: torch.Tensor, source: torch.Tensor) -> None:
 @functools.cache
 def view_ops() -> list[OpOverload]:
     """The views of dense tensors that functionalization has a kernel for."""
-    ops = []
-    for qualified in torch._C._dispatch_get_registrations_for_dispatch_key("Functionalize"):
-        space, _, full_name = qualified.partition("::")
-        name, _, overload = full_name.partition(".")
-        if space == "aten" and "nested" not in name:
-            ops.append(getattr(getattr(torch.ops.aten, name), overload or "default"))
-    return [op for op in ops if op.is_view]
+    return [op for op in ops_with_kernel("Functionalize") if op.is_view and "nested" not in str(op)]
 
 
 def is_making_view() -> bool:

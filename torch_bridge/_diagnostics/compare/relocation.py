@@ -15,6 +15,8 @@ from typing import Any
 
 import torch
 
+from torch_bridge._runtime import state
+
 # How many functions and plain objects in a row are searched for tensors.
 _REACH = 4
 _MUTABLE = (dict, list, set, collections.deque)
@@ -84,7 +86,7 @@ class Relocation:
             self.modules.append((name, value))
             self._copy_by_attribute(value)
             # Parameters and children come first, so that they get the names of a `state_dict`.
-            for member, part in (value._parameters | value._modules | vars(value)).items():
+            for member, part in (state.own_members(value) | vars(value)).items():
                 self._search(part, f"{name}.{member}".lstrip("."), _REACH, private=True)
         elif isinstance(value, _MUTABLE + _WRAPPERS):
             copied = [self._search(x, name + step, reach, private) for step, x in _items(value)]

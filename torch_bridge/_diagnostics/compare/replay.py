@@ -16,7 +16,12 @@ from torch_bridge._diagnostics.compare.verdict import judge, note_indices
 from torch_bridge._diagnostics.tracer import Tracer
 from torch_bridge._graph.markers import marked
 from torch_bridge._runtime import xla
-from torch_bridge._runtime.dispatcher import OpOverload, has_kernel, tree_map
+from torch_bridge._runtime.dispatcher import (
+    OpOverload,
+    has_kernel,
+    name_of,
+    tree_map,
+)
 
 _UNDEFINED_RESULT = frozenset(
     [
@@ -59,7 +64,7 @@ class Replay(Tracer):
     def ignores(self, op: OpOverload) -> bool:
         self.used_autocast = self.used_autocast or _autocast_is_on(self._device)
         # A device's own namespace holds its plumbing, and parts of ops that are checked whole.
-        return op.is_view or op._opname in _UNDEFINED_RESULT or op.namespace == self._device.type
+        return op.is_view or name_of(op) in _UNDEFINED_RESULT or op.namespace == self._device.type
 
     def observe(self, call: Call, site: int, run: Callable[[], Any]) -> Any:
         if not any(map(self._is_on_device, call.operands())) and self._device.type != "cpu":

@@ -17,6 +17,9 @@ from torch_bridge._diagnostics.compare.agreement import (
     is_inexact,
     tolerance_of,
 )
+from torch_bridge._runtime.dispatcher import (
+    name_of,
+)
 
 _SUMS_OF_PRODUCTS = frozenset(
     [
@@ -42,7 +45,7 @@ def allowances(
     call: Call, index: int, expected: torch.Tensor, tolerances: Tolerances
 ) -> Iterator[torch.Tensor]:
     """Errors that rounding can explain in result `index` of the CPU call `call`, by element."""
-    name = call.op._opname.removeprefix("_foreach_").rstrip("_")
+    name = name_of(call.op).removeprefix("_foreach_").rstrip("_")
     is_pointwise = torch.Tag.pointwise in call.op.tags or name == "floor_divide"
     if not is_inexact(expected):
         return
@@ -72,7 +75,7 @@ def narrow_sum_allowances(
 
     Each of n additions rounds a partial sum, and those errors add up like a random walk.
     """
-    if expected.dtype == torch.float16 and call.op._opname.rstrip("_") in _SUMS_OF_PRODUCTS:
+    if expected.dtype == torch.float16 and name_of(call.op).rstrip("_") in _SUMS_OF_PRODUCTS:
         ones = call.map_tensors(torch.ones_like)
         additions = _norm_of_terms(ones, index, 1)
         partial_sum = _norm_of_terms(call, index, 2).maximum(in_wider_dtype(expected).abs())

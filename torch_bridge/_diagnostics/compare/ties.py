@@ -8,6 +8,7 @@ from torch_bridge._diagnostics.compare.agreement import Mismatch
 from torch_bridge._diagnostics.compare.remedy import fix_that_patches
 from torch_bridge._diagnostics.compare.report import Difference, difference_at
 from torch_bridge._diagnostics.sites import Site
+from torch_bridge._runtime import targets
 
 
 def broken_ties(
@@ -22,7 +23,7 @@ def broken_ties(
     ties = [tied for tied in names.values() if len(tied) > 1]
     if not ties or _move_keeps_ties(device):
         return []
-    fix = fix_that_patches("torch.nn.Module._apply") if device.type == "xla" else None
+    fix = fix_that_patches(targets.MODULE_APPLY) if device.type == "xla" else None
     return [
         difference_at(
             Site("torch.nn.Module.to", tied[1].rpartition(".")[0], None, backward=False),

@@ -7,6 +7,10 @@ import torch
 from torch_bridge._diagnostics.call import Call
 from torch_bridge._diagnostics.compare.agreement import Mismatch, Tolerances, find_mismatch
 from torch_bridge._diagnostics.compare.rounding import allowances, narrow_sum_allowances
+from torch_bridge._runtime.dispatcher import (
+    name_of,
+    schema_of,
+)
 
 # After their first result these keep notes for their backward op, which each device writes in
 # its own way. The CPU's backward op is given the CPU's notes.
@@ -48,7 +52,7 @@ def judge(call: Call, expected: list[Any], actual: list[Any], tolerances: Tolera
         if index == 1 and _breaks_ties_freely(call) and _pick_alike(call, cpu, device):
             other_choice |= not torch.equal(cpu, device)
             continue
-        axis = _VECTOR_AXES.get((call.op._opname, index))
+        axis = _VECTOR_AXES.get((name_of(call.op), index))
         if axis and (cpu.shape, cpu.dtype) == (device.shape, device.dtype):
             phases = (cpu * device.conj()).sum(axis, keepdim=True).sgn()
             other_choice |= bool(((phases - 1).abs() > 1e-3).any())
@@ -64,12 +68,12 @@ def judge(call: Call, expected: list[Any], actual: list[Any], tolerances: Tolera
 
 def note_indices(call: Call) -> range:
     """Which results are only notes for the backward op."""
-    keeps_notes = call.op._opname in _KEEP_NOTES and call.cotangent is None
-    return range(1, len(call.op._schema.returns) if keeps_notes else 1)
+    keeps_notes = name_of(call.op) in _KEEP_NOTES and call.cotangent is None
+    return range(1, len(schema_of(call.op).returns) if keeps_notes else 1)
 
 
 def _breaks_ties_freely(call: Call) -> bool:
-    return call.op._opname in ("sort", "topk") and not call.kwargs.get("stable")
+    return name_of(call.op) in ("sort", "topk") and not call.kwargs.get("stable")
 
 
 def _pick_alike(call: Call, cpu: torch.Tensor, device: torch.Tensor) -> bool:

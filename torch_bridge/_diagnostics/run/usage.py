@@ -15,7 +15,7 @@ from torch_bridge._dispatch.kernels import ruled
 from torch_bridge._dispatch.patching import hooked
 from torch_bridge._dispatch.rules import fixes_used
 from torch_bridge._dispatch.stacks import Height
-from torch_bridge._runtime import xla
+from torch_bridge._runtime import targets, xla
 from torch_bridge._runtime.dispatcher import current_autograd_node
 from torch_bridge._switch import all_fixes
 
@@ -44,7 +44,7 @@ class Usage(contextlib.ExitStack):
         to_cpu, beneath = [torch.ops.aten._to_cpu.default], Height.BENEATH_FIXES
         self.enter_context(ruled(to_cpu, "XLA", lambda _, *values: fetch(*values), beneath))
         # The fix `read_back` fetches this way instead.
-        self.enter_context(hooked("torch_xla._XLAC._xla_get_cpu_tensors", fetch, beneath))
+        self.enter_context(hooked(targets.TO_HOST, fetch, beneath))
 
     def report(self) -> str:
         self._note_host_ops(_UNKNOWN)

@@ -8,6 +8,7 @@ import torch
 
 from torch_bridge._dispatch.patching import hooked
 from torch_bridge._dispatch.stacks import Height
+from torch_bridge._runtime import targets
 from torch_bridge._runtime.dispatcher import dispatch_modes
 
 Gradients = Sequence[torch.Tensor | None]
@@ -28,7 +29,7 @@ def around_formulas(
                 hooks.enter_context(node.register_hook(lambda given, _: after(given)))
             return stock(roots, *args, **kwargs)
 
-    return hooked("torch.autograd._engine_run_backward", run_backward, Height.ABOVE_FIXES)
+    return hooked(targets.RUN_BACKWARD, run_backward, Height.ABOVE_FIXES)
 
 
 def _nodes(roots: Sequence[Any]) -> Iterator[torch.autograd.graph.Node]:

@@ -27,7 +27,13 @@ from torch_bridge._diagnostics.watch.alarms import (
 from torch_bridge._diagnostics.watch.formulas import Gradients, around_formulas
 from torch_bridge._graph.scalars import scalar_on_device
 from torch_bridge._runtime import xla
-from torch_bridge._runtime.dispatcher import OpOverload, without_dispatch_modes
+from torch_bridge._runtime.dispatcher import (
+    OpOverload,
+    name_of,
+    parameters_of,
+    schema_of,
+    without_dispatch_modes,
+)
 
 # XLA would fuse the whole chain of checks into one kernel, which takes minutes to compile.
 _SITES_PER_FUSION = 4
@@ -187,7 +193,7 @@ class _Watcher(Tracer):
         return self._on_host.made != NO_ALARM or _only_moves(op)
 
     def observe(self, call: Call, site: int, run: Callable[[], Any]) -> Any:
-        name, operands = call.op._opname, call.operands()
+        name, operands = name_of(call.op), call.operands()
         if name in _HOST_READS and _reads_device(call):
             self._before_read(call.args[0], site)
         if name in _CASTS and not self._overflow:
@@ -198,7 +204,7 @@ class _Watcher(Tracer):
             read = {key: value for key, value in call.kwargs.items() if key not in outs}
             operands = call._replace(kwargs=read).operands()
         inputs = list(filter(_can_hold_nan, operands))
-        if call.op._schema.is_mutable:
+        if schema_of(call.op).is_mutable:
             inputs = [x.clone() for x in inputs]
         result = run()
         results = spread(call.written() if result is None else [result])
@@ -225,7 +231,7 @@ class _Watcher(Tracer):
             return
         overflow = (
             self._overflow
-            and op._opname.rstrip("_") not in _LOGARITHMS
+            and name_of(op).rstrip("_") not in _LOGARITHMS
             and not any(_is_mask_value(number, outputs[0].dtype) for number in numbers)
         )
         rule = (len(inputs), overflow, overflow and torch.Tag.pointwise in op.tags)
@@ -264,16 +270,16 @@ def _quiet(device: torch.device) -> Alarms[torch.Tensor]:
 
 @functools.cache
 def _only_moves(op: OpOverload) -> bool:
-    return op.is_view or torch.Tag.view_copy in op.tags or op._opname in _ONLY_MOVE
+    return op.is_view or torch.Tag.view_copy in op.tags or name_of(op) in _ONLY_MOVE
 
 
 @functools.cache
 def _out_names(op: OpOverload) -> frozenset[str]:
-    return frozenset(parameter.name for parameter in op._schema.arguments if parameter.is_out)
+    return frozenset(parameter.name for parameter in parameters_of(op) if parameter.is_out)
 
 
 def _reads_device(call: Call) -> bool:
-    to_host = call.op._opname != "_to_copy" or call.kwargs.get("device") == torch.device("cpu")
+    to_host = name_of(call.op) != "_to_copy" or call.kwargs.get("device") == torch.device("cpu")
     return to_host and call.args[0].is_xla
 
 

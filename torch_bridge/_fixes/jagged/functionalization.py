@@ -16,7 +16,10 @@ from torch_bridge._runtime.dispatcher import (
     to_functional,
     tree_map_only,
 )
-from torch_bridge._runtime.nested import NestedTensor, with_torch_function
+from torch_bridge._runtime.nested import (
+    NestedTensor,
+    with_torch_function,
+)
 
 
 def unwrapped(arguments: Any) -> Any:

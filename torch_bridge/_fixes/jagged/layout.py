@@ -9,7 +9,9 @@ from torch_bridge._runtime.dispatcher import OpOverload
 from torch_bridge._runtime.nested import (
     JAGGED_OPS_TABLE,
     NestedTensor,
+    ragged_dim,
     share_ragged_size,
+    stored_values,
     without_subclass_functions,
 )
 from xla_ops.internal import check_lengths, check_offsets, check_shapes
@@ -47,7 +49,7 @@ def view_from_jagged(
 
 
 def to_copy(op: OpOverload, x: NestedTensor, **options: Any) -> NestedTensor:
-    _check(x._values, x._offsets, x._lengths, x._ragged_idx)
+    _check(stored_values(x), x.offsets(), x.lengths(), ragged_dim(x))
     return JAGGED_OPS_TABLE[op](x, **options)
 
 

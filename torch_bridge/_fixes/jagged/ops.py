@@ -14,7 +14,14 @@ import xla_ops
 from torch_bridge._fixes.jagged.layout import view
 from torch_bridge._graph.jax_op import jax_op
 from torch_bridge._runtime.dispatcher import OpOverload, canonicalize_dims, tree_map
-from torch_bridge._runtime.nested import NestedTensor, view_dummy
+from torch_bridge._runtime.nested import (
+    NestedTensor,
+    cached_extents,
+    known_longest,
+    ragged_dim,
+    stored_values,
+    view_dummy,
+)
 from xla_ops.internal import Rows, widen
 
 aten = torch.ops.aten
@@ -39,7 +46,7 @@ def reduce(
     """A reduction over the ragged dimension, over regular ones, or across the batch."""
     listed = [dim] if isinstance(dim, int) else list(dim or ())
     dims = sorted({canonicalize_dims(x.dim(), d) for d in listed})  # the CPU allows repeats here
-    ragged = x._ragged_idx
+    ragged = ragged_dim(x)
     if dims == [ragged]:
         return _reduce_rows(op, x, keepdim, options.get("dtype"))
     if (0 in dims) != (ragged in dims):
@@ -56,9 +63,9 @@ def reduce(
     if dims and ragged not in dims:
         ragged -= 0 if keepdim else sum(d < ragged for d in dims)
         return tree_map(lambda part: like(x, part, ragged), reduced)
-    if op.overloadpacket is aten.mean and x._lengths is not None:
+    if op.overloadpacket is aten.mean and x.lengths() is not None:
         values = values.to(reduced.dtype)
-        reduced = _mean_of_filled(values, x._offsets, x._lengths, ragged - 1, axes, keepdim)
+        reduced = _mean_of_filled(values, x.offsets(), x.lengths(), ragged - 1, axes, keepdim)
     return reduced.unsqueeze(0) if keepdim else reduced
 
 
@@ -73,12 +80,12 @@ def softmax(op: OpOverload, x: NestedTensor, dim: int, half_to_float: bool) -> t
     dim = canonicalize_dims(x.dim(), dim)
     if not dim:
         raise RuntimeError("softmax(): cannot normalize over the batch dim of a jagged tensor")
-    if dim != x._ragged_idx:
+    if dim != ragged_dim(x):
         return like(x, op(_without_holes(op, x), dim - 1, half_to_float))
     if not x.is_floating_point():
         raise NotImplementedError(f"softmax(): needs floating-point input, got {x.dtype}")
     values = rows_first(x).float() if half_to_float else rows_first(x)
-    return like(x, moved(_softmax(values, x._offsets, lengths=x._lengths), 0, dim - 1))
+    return like(x, moved(_softmax(values, x.offsets(), lengths=x.lengths()), 0, dim - 1))
 
 
 def to_padded(
@@ -87,16 +94,16 @@ def to_padded(
     """As on the CPU, only the ragged entry of `output_size` counts."""
     x, values = input, rows_first(input)
     if output_size is None:
-        width = len(values) if x._maybe_max_seqlen is None else x._maybe_max_seqlen
-    elif len(output_size) == x.dim() and output_size[x._ragged_idx] >= 0:
-        width = output_size[x._ragged_idx]
+        width = len(values) if known_longest(x) is None else known_longest(x)
+    elif len(output_size) == x.dim() and output_size[ragged_dim(x)] >= 0:
+        width = output_size[ragged_dim(x)]
     else:
         raise RuntimeError(
             f"to_padded_tensor(): needs {x.dim()} sizes, none negative, got {output_size}"
         )
     padding = _as_element(padding, x.dtype)
-    padded = _to_padded(values, x._offsets, padding, lengths=x._lengths, max_length=int(width))
-    return moved(padded, 1, x._ragged_idx)
+    padded = _to_padded(values, x.offsets(), padding, lengths=x.lengths(), max_length=int(width))
+    return moved(padded, 1, ragged_dim(x))
 
 
 def from_padded(
@@ -123,16 +130,16 @@ def _reduce_rows(op: OpOverload, x: NestedTensor, keepdim: bool, dtype: torch.dt
         if not (dtype.is_floating_point or dtype.is_complex):
             raise RuntimeError(f"mean(): dtype must be floating-point or complex, got {dtype}")
         values = values.to(dtype)
-    reduced = _BY_ROW[op.overloadpacket](values, x._offsets, lengths=x._lengths, **options)
-    return tree_map(lambda part: part.unsqueeze(x._ragged_idx), reduced) if keepdim else reduced
+    reduced = _BY_ROW[op.overloadpacket](values, x.offsets(), lengths=x.lengths(), **options)
+    return tree_map(lambda part: part.unsqueeze(ragged_dim(x)), reduced) if keepdim else reduced
 
 
 def _without_holes(op: OpOverload, x: NestedTensor) -> torch.Tensor:
     """The values, with the identity of `op` in place of those that are in no row."""
-    if x._lengths is None:
+    if x.lengths() is None:
         return values_of(x)
-    filled = _fill_holes(rows_first(x), x._offsets, x._lengths, _IDENTITIES.get(_name(op)[-3:]))
-    return moved(filled, 0, x._ragged_idx - 1)
+    filled = _fill_holes(rows_first(x), x.offsets(), x.lengths(), _IDENTITIES.get(_name(op)[-3:]))
+    return moved(filled, 0, ragged_dim(x) - 1)
 
 
 @jax_op
@@ -162,11 +169,11 @@ def _as_element(number: float, dtype: torch.dtype) -> float:
 
 def values_of(x: NestedTensor) -> torch.Tensor:
     # In inference mode torch_xla can take no view of a tensor that was made outside it.
-    return x._values if torch.is_inference_mode_enabled() else x.values()
+    return stored_values(x) if torch.is_inference_mode_enabled() else x.values()
 
 
 def rows_first(x: NestedTensor) -> torch.Tensor:
-    return moved(values_of(x), x._ragged_idx - 1, 0)
+    return moved(values_of(x), ragged_dim(x) - 1, 0)
 
 
 def moved(tensor: torch.Tensor, source: int, destination: int) -> torch.Tensor:
@@ -175,8 +182,8 @@ def moved(tensor: torch.Tensor, source: int, destination: int) -> torch.Tensor:
 
 def like(x: NestedTensor, values: torch.Tensor, ragged: int | None = None) -> NestedTensor:
     """`values` in the rows of `x`."""
-    seqlens = x._min_seqlen_tensor, x._max_seqlen_tensor
-    return view(values, x._offsets, view_dummy(), x._lengths, ragged or x._ragged_idx, *seqlens)
+    seqlens = cached_extents(x)
+    return view(values, x.offsets(), view_dummy(), x.lengths(), ragged or ragged_dim(x), *seqlens)
 
 
 def _name(op: OpOverload) -> str:

@@ -13,7 +13,12 @@ import torch.nn.functional as F
 import xla_ops
 from torch_bridge._fixes.jagged.ops import like, moved, rows_first, values_of
 from torch_bridge._graph.jax_op import jax_op
-from torch_bridge._runtime.nested import NestedTensor
+from torch_bridge._runtime.nested import (
+    NestedTensor,
+    known_longest,
+    ragged_dim,
+    stored_values,
+)
 
 _to_padded = jax_op(xla_ops.jagged_to_padded)
 _from_padded = jax_op(xla_ops.jagged_from_padded)
@@ -24,7 +29,7 @@ _LEAST_WIDTH = 128
 def matmul(input: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
     a, b = input, other
     if isinstance(a, NestedTensor) and isinstance(b, NestedTensor):
-        if a.dim() == b.dim() and a.size(a._ragged_idx) == b.size(b._ragged_idx):
+        if a.dim() == b.dim() and a.size(ragged_dim(a)) == b.size(ragged_dim(b)):
             if _from_end(a) == _from_end(b) < -2:
                 return like(a, values_of(a) @ values_of(b))
             if (_from_end(a), _from_end(b)) == (-1, -2):
@@ -80,9 +85,9 @@ def attention(
     if _from_end(q) < -2:  # the ragged dim is one more batch dim
         return like(q, attend(*map(values_of, (q, k, v)), None, dropout_p, is_causal, **options))
     height = _width(q)
-    width = height if k._offsets is q._offsets and k._lengths is q._lengths else _width(k)
+    width = height if k.offsets() is q.offsets() and k.lengths() is q.lengths() else _width(k)
     keys = torch.ones(_total(k), dtype=torch.bool, device=k.device)
-    seen = _to_padded(keys, k._offsets, False, lengths=k._lengths, max_length=width)
+    seen = _to_padded(keys, k.offsets(), False, lengths=k.lengths(), max_length=width)
     seen = seen.reshape(k.size(0), *[1] * (k.dim() - 2), width)
     if is_causal:
         seen = seen & torch.ones(height, width, dtype=torch.bool, device=k.device).tril()
@@ -105,7 +110,7 @@ def _checked_for_attention(
         raise ValueError(f"{name}: needs one dtype, got {q.dtype}, {k.dtype} and {v.dtype}")
     if not q.device == k.device == v.device:
         raise ValueError(f"{name}: needs one device, got {q.device}, {k.device} and {v.device}")
-    if len({(x.dim(), x._ragged_idx) for x in (q, k, v)}) > 1 or _from_end(q) == -1:
+    if len({(x.dim(), ragged_dim(x)) for x in (q, k, v)}) > 1 or _from_end(q) == -1:
         raise ValueError(f"{name}: needs the same ragged dim in each, and not the last, {shapes}")
     if not q.size(0) == k.size(0) == v.size(0) or _total(k) != _total(v):
         raise RuntimeError(
@@ -116,37 +121,37 @@ def _checked_for_attention(
 
 def _from_end(x: NestedTensor) -> int:
     """The ragged dim, as a negative number."""
-    return x._ragged_idx - x.dim()
+    return ragged_dim(x) - x.dim()
 
 
 def _total(x: NestedTensor) -> int:
-    return x._values.size(x._ragged_idx - 1)
+    return stored_values(x).size(ragged_dim(x) - 1)
 
 
 def _has_matrix_per_row(dense: torch.Tensor, x: NestedTensor) -> bool:
     if dense.dim() != x.dim() or dense.size(0) not in (1, x.size(0)):
         return False
-    return _from_end(x) >= -2 or dense.size(x._ragged_idx) == 1
+    return _from_end(x) >= -2 or dense.size(ragged_dim(x)) == 1
 
 
 def _width(x: NestedTensor) -> int:
     """Room for the longest row. Padding to the total would make attention cubic in the batch."""
-    if x._maybe_max_seqlen is not None:
-        return int(x._maybe_max_seqlen)
+    if known_longest(x) is not None:
+        return int(known_longest(x))
     if _total(x) <= _LEAST_WIDTH or not x.size(0):
         return _total(x)
-    lengths = x._offsets.cpu().diff() if x._lengths is None else x._lengths.cpu()
+    lengths = x.offsets().cpu().diff() if x.lengths() is None else x.lengths().cpu()
     longest = max(int(lengths.max()), _LEAST_WIDTH)
     return min(1 << (longest - 1).bit_length(), _total(x))
 
 
 def _padded(x: NestedTensor, width: int) -> torch.Tensor:
-    padded = _to_padded(rows_first(x), x._offsets, 0, lengths=x._lengths, max_length=width)
-    return moved(padded, 1, x._ragged_idx)
+    padded = _to_padded(rows_first(x), x.offsets(), 0, lengths=x.lengths(), max_length=width)
+    return moved(padded, 1, ragged_dim(x))
 
 
 def _unpadded(padded: torch.Tensor, x: NestedTensor) -> NestedTensor:
     """`padded` in the rows of `x`."""
-    padded = moved(padded, x._ragged_idx, 1)
-    values = _from_padded(padded, x._offsets, lengths=x._lengths, total_length=_total(x))
-    return like(x, moved(values, 0, x._ragged_idx - 1))
+    padded = moved(padded, ragged_dim(x), 1)
+    values = _from_padded(padded, x.offsets(), lengths=x.lengths(), total_length=_total(x))
+    return like(x, moved(values, 0, ragged_dim(x) - 1))

@@ -20,7 +20,10 @@ from torch_bridge._fixes.jagged import layout, ops, products
 from torch_bridge._fixes.jagged.functionalization import functionalized, unwrapped
 from torch_bridge._runtime import nested
 from torch_bridge._runtime.dispatcher import OpOverload
-from torch_bridge._runtime.nested import NestedTensor
+from torch_bridge._runtime.nested import (
+    NestedTensor,
+    stored_values,
+)
 
 aten = torch.ops.aten
 
@@ -88,7 +91,7 @@ jagged = Fix(
 
 def _on_xla(argument: Any) -> bool:
     if isinstance(argument, NestedTensor):
-        return _on_xla(argument._values)
+        return _on_xla(stored_values(argument))
     if isinstance(argument, torch.device):
         return argument.type == "xla"
     if isinstance(argument, list | tuple):

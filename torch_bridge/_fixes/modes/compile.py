@@ -9,6 +9,7 @@ from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._dispatch.kernels import stock_kernel
 from torch_bridge._fixes.arguments import aten
 from torch_bridge._graph.splice import is_on_xla
+from torch_bridge._runtime import targets
 from torch_bridge._runtime.transforms import is_traced, real_inputs
 
 _CPU = torch.DispatchKeySet(torch.DispatchKey.CPU)
@@ -46,7 +47,7 @@ def _copy(stock: Kernel, self: torch.Tensor) -> torch.Tensor:
     return self.clone() if is_on_xla(self) else stock(self)
 
 
-@compiled_views.wrap("torch._functorch._aot_autograd.runtime_wrappers.compute_overlapping_inputs")
+@compiled_views.wrap(targets.OVERLAPPING_INPUTS)
 def _overlapping_inputs(stock: Kernel, config: Any, inputs: list[Any], aliases: list[int]) -> Any:
     """To Python every XLA view starts at 0, so its stand-in overlaps all others of its base."""
     if all(inputs[i].device.type == "xla" for i in aliases):

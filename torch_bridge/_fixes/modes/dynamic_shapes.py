@@ -15,7 +15,7 @@ import torch
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._dispatch.rules import suspended_by
 from torch_bridge._graph.splice import is_on_xla
-from torch_bridge._runtime import state, xla
+from torch_bridge._runtime import state, targets, xla
 from torch_bridge._runtime.dispatcher import tree_leaves
 
 
@@ -76,20 +76,20 @@ def _has_dynamic_operand(values: tuple[Any, ...]) -> bool:
     return is_dynamic
 
 
-@dynamic_shapes.wrap("torch_xla._XLAC._xla_mark_dynamic")
+@dynamic_shapes.wrap(targets.MARK_DYNAMIC)
 def _mark_dynamic(stock: Kernel, tensor: torch.Tensor, dim: int) -> None:
     stock(tensor, dim)
     _marks.keep([*_marks.tensors, weakref.ref(tensor)])
 
 
-@dynamic_shapes.wrap("torch_xla._XLAC._xla_step_marker")
+@dynamic_shapes.wrap(targets.STEP_MARKER)
 def _step(stock: Kernel, *args: Any, **kwargs: Any) -> None:
     stock(*args, **kwargs)
     if _marks.tensors:
         _marks.keep([reference for reference in _marks.tensors if reference() is not None])
 
 
-@dynamic_shapes.wrap("torch_xla.stablehlo._exported_program_to_stablehlo_bundle")
+@dynamic_shapes.wrap(targets.EXPORT)
 def _export_bundle(stock: Kernel, *args: Any, **kwargs: Any) -> Any:
     before, token = _marks.tensors, _export.set(_Export())
     try:

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from jax import Array
 
+from torch_bridge._dispatch.blame import passing_on
 from torch_bridge._dispatch.dtypes import WIDE_FLOATS
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._dispatch.kernels import torch_autograd
@@ -39,7 +40,7 @@ def _diag(stock: Kernel, self: torch.Tensor, diagonal: int) -> torch.Tensor:
     """Its parts include `diag_embed`, which torch_xla has only under functionalization."""
     if xla.flag_is_set("XLA_DISABLE_FUNCTIONALIZATION"):
         return stock(self, diagonal)
-    return aten.diag.default.decompose(self, diagonal)
+    return passing_on(aten.diag.default.decompose)(self, diagonal)
 
 
 batched_gradients = Fix(

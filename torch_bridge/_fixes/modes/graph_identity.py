@@ -11,11 +11,10 @@ from torch_bridge._dispatch.kernels import ruled
 from torch_bridge._dispatch.stacks import Height, lock
 from torch_bridge._graph.markers import marked, marked_step, with_marked_result
 from torch_bridge._graph.splice import is_on_xla
-from torch_bridge._runtime import state, xla
+from torch_bridge._runtime import state, targets, xla
 from torch_bridge._runtime.dispatcher import OpOverload, ops_with_kernel, parameters_of, tree_leaves
 
 Tensors = Sequence[torch.Tensor]
-_XLAC = "torch_xla._XLAC"
 
 
 class _EagerRules:
@@ -62,38 +61,38 @@ graph_identity = Fix(
 )
 
 
-@graph_identity.wrap(f"{_XLAC}._xla_step_marker", f"{_XLAC}._xla_sync_live_tensors")
+@graph_identity.wrap(targets.STEP_MARKER, targets.COMPUTE_LIVE)
 def _compute_all(stock: Kernel, device: str = "", *args: Any, **kwargs: Any) -> None:
     with marked_step(xla.device_named(device)):
         stock(device, *args, **kwargs)
 
 
-@graph_identity.wrap(f"{_XLAC}._xla_sync_multi")
+@graph_identity.wrap(targets.COMPUTE)
 def _compute_some(stock: Kernel, tensors: Tensors, *args: Any, **kwargs: Any) -> None:
     with marked(tensors) as markers:
         stock([*tensors, *markers], *args, **kwargs)
 
 
-@graph_identity.wrap(f"{_XLAC}._xla_get_cpu_tensors")
+@graph_identity.wrap(targets.TO_HOST)
 def _read(stock: Kernel, tensors: Tensors) -> list[torch.Tensor]:
     with marked(tensors) as markers:
         return stock([*tensors, *markers])[: len(tensors)]
 
 
-@graph_identity.wrap(f"{_XLAC}._get_local_shards", f"{_XLAC}._get_local_shard_replica_and_indices")
+@graph_identity.wrap(targets.LOCAL_SHARDS, targets.SHARD_PLACES)
 def _read_shards(stock: Kernel, tensors: Tensors) -> Any:
     for tensor in xla.pending(list(tensors)):
         xla.compute([tensor], wait=True)
     return stock(tensors)
 
 
-@graph_identity.wrap(f"{_XLAC}._get_graph_hash", f"{_XLAC}._xla_warm_up_cache")
+@graph_identity.wrap(targets.GRAPH_HASH, targets.COMPILE_AHEAD)
 def _compile_ahead(stock: Kernel, tensors: Tensors, *args: Any, **kwargs: Any) -> Any:
     """torch.compile stores a program under its hash, and later runs it by that hash."""
     return stock(with_marked_result(tensors), *args, **kwargs)
 
 
-@graph_identity.wrap("torch_xla._dynamo.dynamo_bridge.extract_graph_helper")
+@graph_identity.wrap(targets.TRACE_COMPILED)
 def _trace_with_distinct_inputs(stock: Kernel, module: Any, traced: dict[Any, Any]) -> Any:
     """torch_xla tells a graph's inputs from each other, and from its constants, by their buffers.
 
@@ -121,7 +120,7 @@ def _with_own_buffer(x: torch.Tensor, seen: set[int]) -> torch.Tensor:
     return x.clone() if is_shared else x
 
 
-@graph_identity.wrap(f"{_XLAC}._set_use_eager_mode")
+@graph_identity.wrap(targets.SET_EAGER_MODE)
 def _switch_mode(stock: Kernel, is_eager: bool) -> None:
     if is_eager and not xla.is_eager() and state.devices_are_chosen():
         with marked_step(xla.device()) as markers:

@@ -12,6 +12,7 @@ import torch
 
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._graph.splice import is_on_xla
+from torch_bridge._runtime import targets
 from torch_bridge._runtime.loops import Tensors, while_loop
 
 
@@ -19,10 +20,11 @@ def _example(x: torch.Tensor) -> torch.Tensor:
     start, stop = torch.tensor([0, 3]).to(x.device)
     if not is_on_xla(x):
         return x * 8
-    return pkgutil.resolve_name(f"{_MODULE}.fori_loop")(start, stop, lambda v: v * 2, x)[1]
+    return pkgutil.resolve_name("torch_xla.experimental.fori_loop.fori_loop")(
+        start, stop, lambda v: v * 2, x
+    )[1]
 
 
-_MODULE = "torch_xla.experimental.fori_loop"
 loops = Fix(
     "while_loop",
     "`while_loop` and `fori_loop` go wrong if they hold a scalar other than 0 or 1",
@@ -32,7 +34,7 @@ loops = Fix(
 )
 
 
-@loops.wrap(f"{_MODULE}._xla_while_loop_wrapper")
+@loops.wrap(targets.WHILE_LOOP)
 def _while_loop(
     _stock: Kernel,
     cond_fn: Callable[..., torch.Tensor],

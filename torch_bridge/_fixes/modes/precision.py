@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator
 
 import torch
 
@@ -32,12 +31,11 @@ def _unusual_precision() -> str:
     return xla.matmul_precision().removeprefix("default")
 
 
-@contextlib.contextmanager
-def _marked_in_graphs() -> Iterator[None]:
+def _marked_in_graphs() -> contextlib.ExitStack:
+    undo = contextlib.ExitStack()
     settings.append(_unusual_precision)
-    with contextlib.ExitStack() as undo:
-        undo.callback(settings.remove, _unusual_precision)
-        yield
+    undo.callback(settings.remove, _unusual_precision)
+    return undo
 
 
 matmul_precision = Fix(

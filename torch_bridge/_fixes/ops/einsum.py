@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import torch
 
+from torch_bridge._dispatch.blame import passing_on
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._fixes.arguments import aten
 from torch_bridge._graph.jax_op import jax_op
@@ -43,7 +44,7 @@ def _einsum(
         or in_forward_mode()
         or not (backward := _backward_equations(equation, *[tensor.shape for tensor in tensors]))
     ):
-        return aten.einsum.default.decompose(equation, tensors, path=path)
+        return passing_on(aten.einsum.default.decompose)(equation, tensors, path=path)
     if xla.matmul_precision() != "default":
         return _at_set_precision(equation, *tensors)
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):

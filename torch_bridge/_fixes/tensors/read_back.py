@@ -8,7 +8,7 @@ import torch
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._graph.scalars import Number, as_tensor
 from torch_bridge._graph.splice import is_beyond_device, is_on_xla
-from torch_bridge._runtime import xla
+from torch_bridge._runtime import targets, xla
 
 aten = torch.ops.aten
 
@@ -76,7 +76,7 @@ def _to_cpu(tensors: Sequence[Any]) -> list[torch.Tensor]:
     return xla.to_host([as_tensor(x, beside) if isinstance(x, Number) else x for x in tensors])
 
 
-@read_back.wrap("torch_xla._XLAC._xla_get_cpu_tensors")
+@read_back.wrap(targets.TO_HOST)
 def _to_host(stock: Kernel, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     sent = [torch.view_as_real_copy(x) if _loses_imaginary_part(x) else x for x in tensors]
     received = stock(sent)

@@ -12,7 +12,7 @@ import torch.utils.checkpoint
 
 from torch_bridge._dispatch.examples import with_gradient
 from torch_bridge._dispatch.fix import Fix, Kernel
-from torch_bridge._runtime import state, xla
+from torch_bridge._runtime import state, targets, xla
 from torch_bridge._runtime.dispatcher import is_functional, is_tracing_without_data, tree_leaves
 
 checkpoint = Fix(
@@ -29,7 +29,7 @@ checkpoint = Fix(
 _is_ours = contextvars.ContextVar("in_checkpoint", default=False)
 
 
-@checkpoint.wrap("torch.utils.checkpoint._infer_device_type")
+@checkpoint.wrap(targets.CHECKPOINT_DEVICE)
 def _infer_device_type(stock: Kernel, *args: Any) -> str:
     kind = stock(*args)
     return "cpu" if kind == "xla" and _is_ours.get() else kind

@@ -6,6 +6,7 @@ import torch
 
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._graph.splice import is_on_xla
+from torch_bridge._runtime import targets
 
 
 def _example(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -25,7 +26,7 @@ clip_grad = Fix(
 )
 
 
-@clip_grad.wrap("torch.nn.utils.clip_grad._device_has_foreach_support")
+@clip_grad.wrap(targets.HAS_FOREACH)
 def _has_foreach(stock: Kernel, device: torch.device) -> bool:
     """Asked only for `foreach=True`, so the default stays a loop over the tensors."""
     return device.type == "xla" or stock(device)

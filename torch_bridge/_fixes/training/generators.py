@@ -4,7 +4,7 @@ import abc
 import contextlib
 import copyreg
 import pkgutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._dispatch.schema import positional
 from torch_bridge._fixes.arguments import aten
 from torch_bridge._graph.splice import is_on_xla
+from torch_bridge._runtime import targets
 from torch_bridge._runtime.dispatcher import OpOverload, never_compile
 from torch_bridge._runtime.state import CpuGenerator
 
@@ -86,17 +87,14 @@ class Generator(CpuGenerator, metaclass=_StandsForGenerator):
 never_compile(Generator.__new__)
 
 
-@contextlib.contextmanager
-def _with_our_generator() -> Iterator[None]:
-    names = vars(torch)
-    before, names["Generator"] = names["Generator"], Generator
+def _with_our_generator() -> contextlib.ExitStack:
+    undo = contextlib.ExitStack()
+    undo.callback(setattr, torch, "Generator", torch.Generator)
+    vars(torch)["Generator"] = Generator
     # A generator pickles as a call of whatever has the name, and should not depend on the fix.
     copyreg.pickle(CpuGenerator, lambda source: (CpuGenerator, *source.__reduce__()[1:]))
-    try:
-        yield
-    finally:
-        del copyreg.dispatch_table[CpuGenerator]
-        names["Generator"] = before
+    undo.callback(copyreg.dispatch_table.pop, CpuGenerator)
+    return undo
 
 
 generator = Fix(
@@ -129,6 +127,6 @@ def _script_type(stock: Kernel, ann: Any, *args: Any, **kwargs: Any) -> Any:
     return stock(Generator if ann is CpuGenerator else ann, *args, **kwargs)
 
 
-@generator.wrap("torch.jit._builtins._find_builtin")
+@generator.wrap(targets.SCRIPT_BUILTIN)
 def _script_builtin(stock: Kernel, fn: Callable[..., Any]) -> str | None:
     return "aten::Generator" if fn is Generator or fn is CpuGenerator else stock(fn)

@@ -12,7 +12,7 @@ import torch
 
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._graph.splice import is_on_xla
-from torch_bridge._runtime import state
+from torch_bridge._runtime import state, targets
 
 # Turns on, in any process, the fixes that are on in this one. The switch keeps it up to date.
 repeat_choice: Callable[[], Any] = object
@@ -47,6 +47,6 @@ class _WithFixes:
         self.prepare()
 
 
-@launch.wrap("torch_xla._internal.pjrt._SpawnFn.__init__")
+@launch.wrap(targets.NEW_SPAWNED_FUNCTION)
 def _task(stock: Kernel, self: Any, fn: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
     stock(self, _WithFixes(fn, repeat_choice), *args, **kwargs)

@@ -14,7 +14,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._graph.splice import is_on_xla
-from torch_bridge._runtime import state
+from torch_bridge._runtime import state, targets
 
 
 def _example(x: torch.Tensor) -> int:
@@ -37,7 +37,7 @@ _copies = WeakIdKeyDictionary()
 _MOVES = ("Module.to.", "Module.cpu.")
 
 
-@module_to.wrap("torch.nn.Module._apply")
+@module_to.wrap(targets.MODULE_APPLY)
 def _apply(
     stock: Kernel, module: torch.nn.Module, fn: Callable[..., Any], *args: Any, **kwargs: Any
 ) -> Any:

@@ -16,7 +16,7 @@ from torch_bridge._graph.parameter_groups import (
     step_group,
 )
 from torch_bridge._graph.splice import is_downcasting, is_on_xla
-from torch_bridge._runtime import xla
+from torch_bridge._runtime import targets, xla
 from torch_bridge._runtime.dispatcher import is_tracing_without_data
 from xla_ops.internal import optimizers
 
@@ -41,12 +41,12 @@ fused = Fix(
 )
 
 
-@fused.wrap("torch.optim.optimizer._get_fused_kernels_supported_devices")
+@fused.wrap(targets.FUSED_DEVICES)
 def _supported_devices(stock: Kernel) -> list[str]:
     return [*stock(), "xla"]
 
 
-@fused.wrap("torch.optim.adam._fused_adam", "torch.optim.adagrad._fused_adagrad")
+@fused.wrap(targets.FUSED_ADAM, targets.FUSED_ADAGRAD)
 def _counting_on_host(stock: Kernel, *lists: Any, **options: Any) -> None:
     """On the device, a count would stop at 256 in bfloat16, and rise only once if listed twice."""
     params, *_, steps = lists
@@ -98,7 +98,7 @@ adam = Fix(
 )
 
 
-@adam.wrap("torch.optim.adam._single_tensor_adam")
+@adam.wrap(targets.PLAIN_ADAM)
 def _plain_adam(stock: Kernel, *lists: Any, **options: Any) -> None:
     """Only in float32, where the CPU's loop and its fused kernel round alike."""
     params, grads, *_, steps = lists
@@ -124,8 +124,8 @@ def _is_plain(x: torch.Tensor) -> bool:
     return type(x) in _PLAIN and x.dtype == torch.float32 and is_on_xla(x)
 
 
-@adam.wrap("torch_xla._XLAC._xla_sync_multi")
-@fused.wrap("torch_xla._XLAC._xla_sync_multi")
+@adam.wrap(targets.COMPUTE)
+@fused.wrap(targets.COMPUTE)
 def _sync_some(
     stock: Kernel,
     tensors: Tensors,

@@ -12,7 +12,7 @@ from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._dispatch.kernels import ruled
 from torch_bridge._dispatch.stacks import Height
 from torch_bridge._fixes.arguments import aten
-from torch_bridge._runtime import state, xla
+from torch_bridge._runtime import state, targets, xla
 from torch_bridge._runtime.dispatcher import OpOverload
 
 _FIRST_SEED = 101  # what torch_xla starts from
@@ -117,7 +117,7 @@ def _seed_now_or_later(seed: int | None) -> None:
         _waiting.hold(seed)
 
 
-@manual_seed.wrap("torch.random._seed_custom_device")
+@manual_seed.wrap(targets.SEED_CUSTOM_DEVICE)
 def _seed_custom_device(stock: Kernel, seed: int) -> None:
     """Both `torch.manual_seed` and `torch.seed` call this, under whatever name they have."""
     stock(seed)
@@ -126,9 +126,9 @@ def _seed_custom_device(stock: Kernel, seed: int) -> None:
 
 
 @manual_seed.wrap(
-    "torch_xla._XLAC._xla_get_rng_seed",
-    "torch_xla._XLAC._xla_set_rng_seed",
-    "torch_xla._XLAC._xla_step_marker",
+    targets.GET_SEED,
+    targets.SET_SEED,
+    targets.STEP_MARKER,
 )
 def _use_seed(stock: Kernel, *args: Any, **kwargs: Any) -> Any:
     _waiting.deliver()

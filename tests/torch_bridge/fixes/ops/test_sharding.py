@@ -18,7 +18,7 @@ import torch.nn.functional as F
 from torch.utils._pytree import tree_leaves
 
 import torch_bridge
-from torch_bridge._dispatch.kernels import record_fixes_used
+from torch_bridge._dispatch.rules import fixes_used
 from torch_bridge._switch import all_fixes
 
 SHAPE = (8, 4, 16, 12)
@@ -302,7 +302,7 @@ def main(names, dump):
     # No two values are equal and none is 0, so every index and gradient is defined.
     count = math.prod(SHAPE)
     inputs = [(torch.randperm(count).view(SHAPE) + 0.5 - count / 2) / 2048 for _ in range(2)]
-    failed, used = False, record_fixes_used()
+    failed, used = False, fixes_used
     for name, program in PROGRAMS.items():
         if names and name not in names and name.partition(":")[0] not in names:
             continue
