@@ -8,15 +8,14 @@ from xla_ops._extremes import argmax
 from xla_ops._promotion import widen
 
 
-def histc(x: Array, /, bins: int, min: float, max: float) -> Array:
-    (x,), dtype = widen(x)  # for XLA_USE_BF16
+def histc(x: Array, /, bins: int, min: Array, max: Array) -> Array:
+    (x,), dtype = widen(x)
     divide = jnp.divide
     if jnp.issubdtype(dtype, np.integer):
         x, divide = x.astype(np.int64), jnp.floor_divide
     low, high = jnp.asarray(min, x.dtype), jnp.asarray(max, x.dtype)
-    if min == max:
-        low, high = x.min(), x.max()
-        low, high = jnp.where(low == high, low - 1, low), jnp.where(low == high, high + 1, high)
+    low, high = jnp.where(low == high, x.min(), low), jnp.where(low == high, x.max(), high)
+    low, high = jnp.where(low == high, low - 1, low), jnp.where(low == high, high + 1, high)
     # The barrier keeps XLA from dividing by way of an inexact reciprocal.
     places = divide((x - low) * bins, lax.optimization_barrier(high - low))
     places = jnp.where((x >= low) & (x <= high), jnp.minimum(places, bins - 1), bins)

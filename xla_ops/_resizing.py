@@ -13,7 +13,15 @@ from jax.typing import ArrayLike, DTypeLike
 from xla_ops._promotion import accumulator, is_exact, numpy_with, widen
 from xla_ops._taps import Taps
 
-Scales = Sequence[float | None] | None
+
+class Step(NamedTuple):
+    """A scale that is traced: its reciprocal, which is at most the old size over the new."""
+
+    value: Array
+
+
+Scale = float | Step | None
+Scales = Sequence[Scale] | None
 Mode = Literal["nearest", "nearest-exact", "linear", "cubic", "linear-aa", "cubic-aa", "area"]
 
 
@@ -99,7 +107,7 @@ def resize_backward(
     shape: Sequence[int],
     mode: Mode,
     align_corners: bool,
-    scales: Sequence[float | None],
+    scales: Sequence[Scale],
 ) -> Array:
     """The gradient of resizing an array of `shape`. `scales` has an entry for each resized axis."""
     (grad,), dtype = widen(grad)
@@ -120,12 +128,14 @@ class _Line(NamedTuple):
     old: int
     new: int
     align_corners: bool
-    scale: float | None
+    scale: Scale
 
     def step(self, real: Any) -> Any:
         """How far apart in the input two neighbouring results lie."""
         if self.align_corners:
             return real(real(self.old - 1) / (self.new - 1) if self.new > 1 else 0)
+        if isinstance(self.scale, Step):
+            return self.scale.value.astype(real)
         return real(1 / self.scale if self.scale else self.old / self.new)
 
     def numbers(self, real: Any) -> Any:
@@ -166,6 +176,8 @@ def _repeats(line: _Line, mode: Mode) -> int:
     if mode != "nearest" or line.new % line.old:
         return 0
     times = line.new // line.old
+    if isinstance(line.scale, Step):
+        return times if times <= 2 else 0
     # Unless float32 rounds the step down, or the product up to the next whole number.
     is_even = 1 <= float(line.step(np.float32)) * times < 1 + 2**-23 and line.new < 2**22
     return times if is_even or times <= 2 else 0
@@ -223,12 +235,13 @@ def _outer_cubic(distance: Any, slope: float) -> Any:
 def _antialiased(line: _Line, real: Any, radius: int, kernel: Callable[[Any], Any]) -> Taps:
     """When shrinking, the kernel widens to cover every element."""
     xp, step, half = numpy_with(real), line.step(real), real(0.5)
-    widening = max(step, real(1))
-    reach = real(radius * widening)
+    longest = real(line.old / line.new) if isinstance(step, Array) else step
+    widening = xp.maximum(step, real(1))
+    reach = radius * widening
     centres = xp.maximum((line.numbers(real) + half) * step, 0)[:, None]
     first = xp.maximum((centres - reach + half).astype(np.int32), 0)
     end = xp.minimum((centres + reach + half).astype(np.int32), line.old)
-    indices = first + np.arange(2 * math.ceil(reach) + 1, dtype=np.int32)
+    indices = first + np.arange(2 * math.ceil(radius * max(longest, 1)) + 1, dtype=np.int32)
     distances = abs(indices.astype(real) - centres + half) / widening
     weights = xp.where((indices < end) & (distances < radius), kernel(distances), 0)
     total = weights.sum(1, keepdims=True)

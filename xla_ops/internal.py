@@ -23,7 +23,7 @@ from xla_ops._losses import Reduction, reduce_losses, weighted_nll_loss
 from xla_ops._norms import cdist_backward, pair_numbers
 from xla_ops._pooling import Windows, unpool
 from xla_ops._promotion import accumulator, is_exact, widen
-from xla_ops._resizing import resize, resize_backward
+from xla_ops._resizing import Step, resize, resize_backward
 from xla_ops._scans import cumprod_backward
 from xla_ops._scatter import is_dense, overwrite
 from xla_ops._unfolding import col2im, fold, im2col, unfold

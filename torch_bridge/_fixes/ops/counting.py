@@ -1,5 +1,7 @@
 """Ops that count, or that repeat by counts, whose results have a fixed shape."""
 
+import math
+
 import jax.numpy as jnp
 import numpy as np
 import torch
@@ -10,6 +12,7 @@ from torch_bridge._dispatch.examples import longs
 from torch_bridge._dispatch.fix import Kernel, host_op
 from torch_bridge._fixes.arguments import aten
 from torch_bridge._graph.plans import spliced
+from torch_bridge._graph.splice import is_downcasting
 from xla_ops.internal import counting
 
 histc = host_op(
@@ -21,11 +24,23 @@ histc = host_op(
 
 
 def _counts_exactly(self: torch.Tensor) -> bool:
-    """In 16-bit floats the CPU rounds both the bin and the count."""
-    return self.dtype in (*WIDE_FLOATS, *INTEGERS) and self.numel() > 0
+    """In 16 bits the CPU rounds the bin and the count. XLA_USE_BF16 would round the bounds."""
+    is_wide = self.dtype in WIDE_FLOATS and not is_downcasting()
+    return (is_wide or self.dtype in INTEGERS) and self.numel() > 0
 
 
-histc.lower(aten.histc.default, when=_counts_exactly, static=["min", "max"])(counting.histc)
+histc.lower(aten.histc.default, when=_counts_exactly)(counting.histc)
+
+
+@histc.wrap(aten.histc.default)
+def _histc(stock: Kernel, self: torch.Tensor, bins: int, min: float, max: float) -> torch.Tensor:
+    """The bounds often follow the data, so they are traced, and checked on each call."""
+    if not -math.inf < min <= max < math.inf:
+        raise RuntimeError(f"torch.histc needs finite bounds with min <= max, got [{min}, {max}]")
+    if self.dtype in INTEGERS:
+        min, max = int(min), int(max)
+    return stock(self, bins, min, max)
+
 
 mode = host_op("mode", dtypes=(*INTEGERS, torch.bool), example=lambda x: x.mode().values)
 

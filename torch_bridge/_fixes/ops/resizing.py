@@ -1,5 +1,6 @@
 """Resizing and sampling images."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,11 +10,15 @@ import torch.nn.functional as F
 from jax import Array
 
 import xla_ops
-from torch_bridge._dispatch.dtypes import FLOATS, WIDE_FLOATS
+from torch_bridge._dispatch.dtypes import FLOATS, HALVES, WIDE_FLOATS
 from torch_bridge._dispatch.examples import with_gradient
-from torch_bridge._dispatch.fix import Fix, host_op
+from torch_bridge._dispatch.fix import Fix, Kernel, host_op
+from torch_bridge._dispatch.schema import names_of
 from torch_bridge._fixes.arguments import Sizes, aten, is_floating
-from xla_ops.internal import resize, resize_backward
+from torch_bridge._graph.plans import spliced
+from torch_bridge._graph.splice import is_downcasting
+from torch_bridge._runtime.dispatcher import OpOverload
+from xla_ops.internal import Step, resize, resize_backward
 
 _DTYPES = (*FLOATS, torch.uint8)
 _LINE, _PLANE, _VOLUME = ["scales"], ["scales_h", "scales_w"], ["scales_d", "scales_h", "scales_w"]
@@ -153,6 +158,48 @@ def _upsample_bicubic2d_aa_backward(
     grad_output: Array, _output_size: Sizes, input_size: Sizes, align_corners: bool, *scales: Scale
 ) -> Array:
     return resize_backward(grad_output, input_size, "cubic-aa", align_corners, scales)
+
+
+def _with_traced_scales(op: OpOverload, stock: Kernel, x: torch.Tensor, /, *values: Any) -> Any:
+    """Many scales give one size, so one that is drawn at random must not be part of the graph."""
+    rank, is_backward = _rank_of(op), "backward" in op.__name__
+    size, scales = values[0], values[-rank:]
+    shape = values[1] if is_backward else list(x.shape)
+    is_served = x.dtype == torch.float32 or (x.dtype in HALVES and "_aa" not in op.__name__)
+    fits = len(shape) == x.ndim == rank + 2 == len(size) + 2 and x.numel()
+    if not (is_served and fits and all(type(scale) is float and scale > 0 for scale in scales)):
+        return stock(x, *values)
+    lines = [(new, old * scale) for new, old, scale in zip(size, shape[2:], scales, strict=True)]
+    is_whole = all(new == exact for new, exact in lines)
+    if is_whole or not all(1 <= new <= exact for new, exact in lines) or is_downcasting():
+        return stock(x, *values)
+    align_corners = "nearest" not in op.__name__ and values[-rank - 1]
+    options = _RESIZING_MODES[op], is_backward, shape if is_backward else size, align_corners
+    return _resized(x, *options, *(1 / scale for scale in scales))
+
+
+@functools.cache
+def _rank_of(op: OpOverload) -> int:
+    return sum(name.startswith("scales") for name in names_of(op))
+
+
+@functools.partial(spliced, static=["is_backward", "align_corners"])
+def _resized(
+    x: Array, mode: Any, is_backward: bool, size: Sizes, align_corners: bool, *steps: Array
+) -> Array:
+    fn = resize_backward if is_backward else resize
+    return fn(x, size, mode, align_corners, [Step(step) for step in steps])
+
+
+_RESIZING_MODES = {
+    **dict.fromkeys(nearest.ops, "nearest"),
+    **dict.fromkeys(exact.ops, "nearest-exact"),
+    **dict.fromkeys((*linear.ops, *bilinear.ops, *trilinear.ops), "linear"),
+    **dict.fromkeys(bicubic.ops, "cubic"),
+    **{op: "cubic-aa" if "cubic" in op.__name__ else "linear-aa" for op in antialias.ops},
+}
+for _fix in (nearest, exact, linear, bilinear, trilinear, bicubic, antialias):
+    _fix.wrap(*_fix.ops)(_with_traced_scales)
 
 
 def _sampled(x: torch.Tensor) -> torch.Tensor:
