@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 import torch.utils.checkpoint
 import torch_xla
-from torch import nn
+from torch import nn, optim
 
 CASES = {}
 # Functions of torch_xla that act on the device whatever they are given.
@@ -150,12 +150,18 @@ def scripting(_net):
 
 
 @covers(
+    "torch.optim.Optimizer.load_state_dict",
+    "torch.optim.adagrad._fused_adagrad",
+    "torch.optim.adam._fused_adam",
     "torch.optim.adam._single_tensor_adam",
     "torch.optim.optimizer._get_fused_kernels_supported_devices",
 )
 def optimizers(net):
-    for kind, fused in [(torch.optim.AdamW, None), (torch.optim.Adam, True)]:
-        kind(with_gradients(net), lr=0.1, fused=fused).step()
+    for kind, fused in [(optim.AdamW, None), (optim.Adam, True), (optim.Adagrad, True)]:
+        optimizer = kind(with_gradients(net), lr=0.1, fused=fused)
+        optimizer.step()
+        optimizer.load_state_dict(state_dict=optimizer.state_dict())
+        optimizer.step()
     return net.state_dict()
 
 
