@@ -19,6 +19,12 @@ NEED_A_DEVICE = {
     "torch_xla._XLAC._xla_get_rng_seed",
     "torch_xla._XLAC._xla_set_rng_seed",
     "torch_xla._XLAC._xla_step_marker",
+    "torch_xla._XLAC._xla_sync_live_tensors",
+    "torch_xla._XLAC._get_graph_hash",
+    "torch_xla._XLAC._xla_warm_up_cache",
+    "torch_xla._XLAC._get_local_shards",
+    "torch_xla._XLAC._get_local_shard_replica_and_indices",
+    "torch_xla._dynamo.dynamo_bridge.extract_graph_helper",
     "torch_xla.experimental.fori_loop._xla_while_loop_wrapper",
     "torch_xla.stablehlo._exported_program_to_stablehlo_bundle",
 }
@@ -191,7 +197,7 @@ def compiled_writes_to_views(_net):
     return torch.compile(write, backend="aot_eager")(x[:2], x[1:]), x
 
 
-@covers("torch_xla.core.xla_model._maybe_convert_to_cpu")
+@covers("torch_xla._XLAC._xla_sync_multi")
 def saving(net):
     file = io.BytesIO()
     torch_xla.core.xla_model.save({"step": 1, "weights": list(net.buffers())}, file)
@@ -203,6 +209,12 @@ def fetching(net):
     tensors = [net(batch()), batch().to(torch.complex128)]
     torch_xla._XLAC._xla_sync_multi(tensors, devices=[], wait=True)
     return torch_xla._XLAC._xla_get_cpu_tensors(tensors)
+
+
+@covers("torch_xla._XLAC._set_use_eager_mode", "graph_identity", "matmul_precision")
+def eager_mode(net):
+    with torch_xla.experimental.eager_mode_context(True):
+        return net(batch())
 
 
 @covers("torch_xla._XLAC._xla_mark_dynamic", "dynamic_shapes")

@@ -202,7 +202,7 @@ def test_in_a_new_process_with_bfloat16_on_the_device_and_no_runtime(run_python,
             return directly(cases), torch_xla._XLAC._xla_runtime_is_initialized()
 
         def is_torch_xlas(case):
-            return CASES[case][0].startswith("torch_xla._") or case.__name__ == "saving"
+            return CASES[case][0].startswith("torch_xla._")
 
         for cases in [case for case in CASES if not is_torch_xlas(case)], CASES:
             want = run(cases)
