@@ -16,6 +16,8 @@ from torch import nn, optim
 CASES = {}
 # Functions of torch_xla that act on the device whatever they are given.
 NEED_A_DEVICE = {
+    "torch_xla._XLAC._get_base_seed_as_tensor",
+    "torch_xla._dynamo.dynamo_bridge.extract_compiled_graph_helper",
     "torch_xla._XLAC._xla_get_rng_seed",
     "torch_xla._XLAC._xla_set_rng_seed",
     "torch_xla._XLAC._xla_step_marker",
@@ -125,6 +127,16 @@ def checkpointing(net):
     return x.grad
 
 
+@covers(
+    "torch._register_device_module", "torch.autograd.graph.save_on_cpu.__init__", "device_module"
+)
+def device_modules(net):
+    with pytest.raises(RuntimeError, match="already"):
+        torch._register_device_module("cpu", module=None)
+    with torch.autograd.graph.save_on_cpu(pin_memory=True, device_type="xla"):
+        return [weight.grad for weight in with_gradients(net)], torch.get_device_module("cpu")
+
+
 @covers("generator")
 def generators(_net):
     class Own(torch.Generator, abc.ABC):
@@ -195,13 +207,6 @@ def compiled_writes_to_views(_net):
     x = batch()
     torch.compiler.reset()
     return torch.compile(write, backend="aot_eager")(x[:2], x[1:]), x
-
-
-@covers("torch_xla._XLAC._xla_sync_multi")
-def saving(net):
-    file = io.BytesIO()
-    torch_xla.core.xla_model.save({"step": 1, "weights": list(net.buffers())}, file)
-    return torch.load(io.BytesIO(file.getvalue()))
 
 
 @covers("torch_xla._XLAC._xla_get_cpu_tensors", "torch_xla._XLAC._xla_sync_multi")

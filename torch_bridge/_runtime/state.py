@@ -94,10 +94,26 @@ def local_devices() -> list[str]:
     return [f"xla:{i}" for i, _ in enumerate(xla.torch_xla()._XLAC._xla_get_devices())]
 
 
+def device_seed(device: str) -> int:
+    """What the next draw follows from."""
+    return xla.torch_xla()._XLAC._xla_get_rng_seed(device)
+
+
 def restart_draws(device: str) -> int:
     """Make the seed that the next draw follows from the device's own, and give it."""
-    seed_devices(seed := xla.torch_xla()._XLAC._xla_get_rng_seed(device), [device])
+    seed_devices(seed := device_seed(device), [device])
     return seed
+
+
+@contextlib.contextmanager
+def default_device(device: str) -> Iterator[None]:
+    """Make `device` this thread's for the span of a block."""
+    choose = xla.torch_xla()._XLAC._xla_set_default_device
+    before = choose(device)
+    try:
+        yield
+    finally:
+        choose(before)
 
 
 def seed_devices(seed: int, devices: list[str]) -> None:

@@ -25,7 +25,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 TARGETS = {patch.target for fix in all_fixes().values() for patch in fix.patches}
 STATEFUL = {name for name, fix in all_fixes().items() if fix.while_on is not contextlib.nullcontext}
 # What `while_on` replaces, with no patch on record.
-REPLACED = {"torch.Generator"}
+REPLACED = {"torch.Generator", "torch.xla"}
 
 
 def outcome(case, model=plain):
@@ -114,7 +114,7 @@ def test_every_case_reaches_its_patches():
 def names_in_torch():
     found = {}
     for path, module in list(sys.modules.items()):
-        if path.partition(".")[0] in ("torch", "torch_xla", "_XLAC"):
+        if path.partition(".")[0] in ("torch", "torch_xla", "_XLAC") and path not in REPLACED:
             for name, value in list(vars(module).items()):
                 found[path, name] = value
                 if issubclass(type(value), type) and f"{path}.{name}" not in REPLACED:
@@ -151,7 +151,7 @@ def test_with_no_other_fix_on(name):
 
 
 def pickled(name):
-    with contextlib.suppress(pickle.PicklingError, TypeError):
+    with contextlib.suppress(pickle.PicklingError, TypeError, AttributeError):
         return pickle.dumps(pkgutil.resolve_name(name))
 
 

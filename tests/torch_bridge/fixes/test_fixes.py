@@ -10,7 +10,7 @@ from torch_bridge._cli.programs import PROGRAMS
 from torch_bridge._switch import all_fixes
 
 # A fix that another makes up for is judged with that other off.
-STANDS_IN = {"binary_cross_entropy_with_logits": ["mean"]}
+STANDS_IN = {"binary_cross_entropy_with_logits": ["mean"], "checkpoint": ["device_module"]}
 CRASHING = {"grouped_mm": signal.SIGSEGV, "computed_index": signal.SIGABRT}
 SURVIVING = {name: fix for name, fix in all_fixes().items() if name not in CRASHING}
 
