@@ -1,12 +1,13 @@
 """The host's time for a training step, beside stock torch_xla. Prints Markdown tables.
 
-PJRT_DEVICE=CPU python benchmarks/tracing.py [--tables tracing compiling long]
+PJRT_DEVICE=CPU python benchmarks/tracing.py [--tables tracing wiring compiling long]
 """
 
 import argparse
 import functools
 import statistics
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 import torch_xla
@@ -15,6 +16,7 @@ from timing import FIXED, STOCK, print_header, print_row, seconds
 from torch import nn
 
 import torch_bridge
+from torch_bridge._graph.markers import marked_step
 
 Batch = dict[str, torch.Tensor]
 
@@ -37,24 +39,43 @@ def resnet50() -> tuple[nn.Module, Callable[[int], Batch]]:
     return transformers.ResNetForImageClassification(config), batch
 
 
+class Times(NamedTuple):
+    """Seconds to trace the two passes, to trace the update, and to finish the step."""
+
+    passes: float
+    update: float
+    finish: float
+
+    @property
+    def tracing(self) -> float:
+        return self.passes + self.update
+
+
 class Training:
     """A model and its optimizer, which take their steps under one setting."""
 
-    def __init__(self, make: Callable, setting: Callable, **options: bool) -> None:
+    def __init__(
+        self,
+        make: Callable,
+        setting: Callable,
+        dtype: torch.dtype = torch.float32,
+        optimizer: Callable = torch.optim.AdamW,
+    ) -> None:
         self.setting = setting
         with setting():
             model, self.batch = make()
-            self.model = model.to(torch_xla.device()).train()
-            self.optimizer = torch.optim.AdamW(self.model.parameters(), **options)
+            self.model = model.to(torch_xla.device(), dtype).train()
+            self.optimizer = optimizer(self.model.parameters())
 
-    def step(self, size: int = 32) -> tuple[float, float]:
-        """The seconds to trace a step, and then to compile it if it is new, and run it."""
+    def step(self, size: int = 32, before_sync: Callable[[], object] = lambda: None) -> Times:
         with self.setting():
             batch = {name: x.to(torch_xla.device()) for name, x in self.batch(size).items()}
-            return seconds(lambda: self._trace(batch)), seconds(self._finish)
+            passes = seconds(lambda: self.model(**batch).loss.backward())
+            update = seconds(self._update)
+            before_sync()
+            return Times(passes, update, seconds(self._finish))
 
-    def _trace(self, batch: Batch) -> None:
-        self.model(**batch).loss.backward()
+    def _update(self) -> None:
         nn.utils.clip_grad_norm_(self.model.parameters(), 1.0)
         self.optimizer.step()
         self.optimizer.zero_grad()
@@ -64,14 +85,57 @@ class Training:
         next(self.model.parameters()).cpu()
 
 
+SETUPS = {
+    "Llama, float32, AdamW": (llama, torch.float32, torch.optim.AdamW),
+    "Llama, bfloat16, AdamW": (llama, torch.bfloat16, torch.optim.AdamW),
+    "Llama, float32, SGD": (llama, torch.float32, torch.optim.SGD),
+    "ResNet-50, float32, AdamW": (resnet50, torch.float32, torch.optim.AdamW),
+    "ResNet-50, float32, SGD": (resnet50, torch.float32, torch.optim.SGD),
+}
+
+
 def tracing() -> None:
-    print_header("Tracing a step", "Stock, ms", "Ours, ms", "Ratio", "`fused=True`, ms", "Ratio")
-    for make in llama, resnet50:
-        sides = Training(make, STOCK), Training(make, FIXED), Training(make, FIXED, fused=True)
-        rounds = [[side.step()[0] for side in sides] for _ in range(24)][3:]
-        stock, *ours = (1e3 * statistics.median(times) for times in zip(*rounds, strict=True))
-        cells = [cell for time in ours for cell in (f"{time:.1f}", f"{time / stock:.2f}")]
-        print_row([make.__name__, f"{stock:.1f}", *cells])
+    print_header(
+        "Tracing",
+        *(
+            f"{part}, {unit}"
+            for part in ("Passes", "Step")
+            for unit in ("stock, ms", "ours / stock")
+        ),
+    )
+    for name, (make, *options) in SETUPS.items():
+        sides = [Training(make, setting, *options) for setting in (STOCK, FIXED)]
+        rounds = [[side.step() for side in sides] for _ in range(24)][3:]
+        cells = []
+        for part in "passes", "tracing":
+            stock, ours = (
+                statistics.median(getattr(times, part) for times in side)
+                for side in zip(*rounds, strict=True)
+            )
+            cells += [f"{1e3 * stock:.0f}", f"{ours / stock:.2f}"]
+        print_row([name, *cells])
+
+
+def wiring() -> None:
+    """What `sync()` does first with the fixes on: it reads the graph's edges, and adds a marker."""
+    print_header("Telling graphs apart", "Tracing, ms", "Marking, ms", "Share")
+    marking: list[float] = []
+
+    def mark() -> None:
+        with marked_step(torch_xla.device()) as markers:
+            assert markers
+
+    for name, (make, *options) in SETUPS.items():
+        if make is llama:
+            side = Training(make, FIXED, *options)
+            steps = [
+                side.step(before_sync=lambda: marking.append(seconds(mark))) for _ in range(24)
+            ]
+            traced = statistics.median(times.tracing for times in steps[3:])
+            marked = statistics.median(marking[-21:])
+            print_row(
+                [name, f"{1e3 * traced:.0f}", f"{1e3 * marked:.1f}", f"{marked / traced:.1%}"]
+            )
 
 
 def compiling() -> None:
@@ -105,7 +169,7 @@ def _scheduled_step(model: nn.Module, optimizer: torch.optim.Optimizer, x: torch
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (tracing, compiling, long)}
+    tables = {table.__name__: table for table in (tracing, wiring, compiling, long)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--tables", nargs="+", choices=tables, default=list(tables))
     options = parser.parse_args()

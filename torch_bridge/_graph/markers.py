@@ -10,7 +10,7 @@ import torch
 from torch_bridge._graph import wiring
 from torch_bridge._graph.scalars import scalar_on_device
 from torch_bridge._graph.splice import is_on_xla
-from torch_bridge._runtime import xla
+from torch_bridge._runtime import state, xla
 
 # Each says how a setting that the hash leaves out now differs from its default, if it does.
 settings: list[Callable[[], str]] = []
@@ -21,7 +21,7 @@ _locks: dict[int, threading.RLock] = collections.defaultdict(threading.RLock)
 @contextlib.contextmanager
 def marked(tensors: Sequence[torch.Tensor]) -> Iterator[list[torch.Tensor]]:
     """Gives the marker, if any, that the block must compute together with `tensors`."""
-    on_xla = list(filter(is_on_xla, tensors))
+    on_xla = [x for x in tensors if is_on_xla(x) and not state.has_own_dispatch(x)]
     if not on_xla:
         yield []
         return
