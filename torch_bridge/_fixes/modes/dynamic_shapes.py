@@ -42,7 +42,7 @@ dynamic_shapes = Fix(
 class _Export:
     """An export is one graph, which would be lowered again for each of its ops."""
 
-    nodes_to_read: int = 200_000  # about two seconds; later ops all go to torch_xla
+    nodes_to_read: int = 200_000  # a few seconds; later ops all go to torch_xla
 
 
 _export = contextvars.ContextVar[_Export | None]("export", default=None)
