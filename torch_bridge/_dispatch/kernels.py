@@ -75,11 +75,21 @@ class _Kernel(Stack):
 
     def stand_in(self) -> Callable[[], None]:
         op, key, library = self._op, self._key, torch.library.Library("aten", "IMPL")
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-            library.impl(op, self._entry, key, with_keyset=key != "XLA", allow_override=True)
+        _use_up_override_warning()
+        library.impl(op, self._entry, key, with_keyset=key != "XLA", allow_override=True)
         _retired.append(torch.library.get_kernel(op, key_named(key)))
         return functools.partial(remove_kernels, library)
 
 
 _kernel = functools.cache(_Kernel)
+
+
+@functools.cache
+def _use_up_override_warning() -> None:
+    """torch gives it once. To filter it each time would reset Python's record of all warnings."""
+    library = torch.library.Library("xla_ops", "FRAGMENT")
+    library.define("nothing() -> ()")
+    with warnings.catch_warnings(action="ignore"):
+        for _ in range(2):
+            library.impl("nothing", lambda: None, "XLA", allow_override=True)
+    remove_kernels(library)

@@ -1,10 +1,13 @@
 """`torch.inference_mode()` around tensors that were made outside it."""
 
 import concurrent.futures
+import warnings
 
 import pytest
 import torch
 from torch import nn
+
+import torch_bridge
 
 pytestmark = pytest.mark.usefixtures("fixes")
 
@@ -94,3 +97,12 @@ def test_the_mode_works_with_torch_compile(device):
     compiled = torch.compile(layer.to(device), backend="openxla")
     with torch.inference_mode():
         torch.testing.assert_close(compiled(x.to(device)).cpu(), want)
+
+
+def test_a_block_keeps_the_record_of_warnings(device):
+    with warnings.catch_warnings(record=True, action="default") as shown:
+        for _ in range(2):
+            warnings.warn("once", stacklevel=1)
+            with torch_bridge.enabled(only=[]), torch_bridge.enabled(), torch.inference_mode():
+                torch.ones(2, device=device).view(2, 1)
+    assert [str(warning.message) for warning in shown] == ["once"]
