@@ -77,7 +77,7 @@ def reduce_bags(
     mode: Mode,
     weights: ArrayLike | None,
     include_last_offset: bool,
-    padding_idx: int,
+    padding_idx: Array | int,
 ) -> Bags:
     count = len(offsets) - include_last_offset
     starts = jnp.zeros(len(indices), np.int32).at[offsets].add(1, mode="drop")
@@ -119,7 +119,7 @@ def bags_backward(
     rows: int,
     mode: Mode,
     weights: Array | None,
-    padding: int,
+    padding: Array | int,
 ) -> Array:
     """The gradient of a table of `rows` rows. `bags.output` is not read."""
     (grad,), dtype = widen(grad)

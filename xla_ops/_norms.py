@@ -119,25 +119,37 @@ def pair_numbers(rows: int) -> Array:
     return jnp.where(i < j, i * (2 * rows - i - 3) // 2 + j - 1, rows * rows)
 
 
-def _power(x: Array, exponent: float) -> Array:
+def general_norm(x: Array, order: Array) -> Array:
+    """The norm of each row, as a column, for a traced order that is neither 0 nor infinite."""
+    return _power(_power(jnp.abs(x), order).sum(-1, keepdims=True), 1 / order)
+
+
+def general_cdist(x: Array, y: Array, p: Array) -> Array:
+    (x, y), dtype = widen(x, y, inexact=True)
+    return general_norm(x[..., :, None, :] - y[..., None, :, :], p)[..., 0].astype(dtype)
+
+
+def _power(x: Array, exponent: Array | float) -> Array:
     """`x ** exponent`, with a derivative of 0 at 0."""
-    return jnp.where(x == 0, 0 if exponent > 0 else jnp.inf, jnp.where(x == 0, 1, x) ** exponent)
+    at_zero = jnp.where(exponent > 0, jnp.zeros((), x.dtype), jnp.inf)
+    return jnp.where(x == 0, at_zero, jnp.where(x == 0, 1, x) ** exponent)
 
 
-def cdist_backward(grad: Array, x: Array, y: Array, p: float, distances: Array) -> Array:
+def cdist_backward(grad: Array, x: Array, y: Array, p: Array | float, distances: Array) -> Array:
     """The gradient of `cdist` for `x`, from the saved distances. It is 0 where they are."""
     gaps = x[..., :, None, :] - y[..., None, :, :]
     grad, distances = grad[..., None], distances[..., None]
     sign = (gaps > 0).astype(x.dtype) - (gaps < 0).astype(x.dtype)
-    if p == 0:
+    known = None if isinstance(p, Array) else p  # a traced order is a general one
+    if known == 0:
         terms = jnp.zeros_like(gaps)
-    elif p == 1:
+    elif known == 1:
         terms = grad * sign
-    elif math.isinf(p):
+    elif known == math.inf:
         shortfall = distances - jnp.abs(gaps)
         terms = grad * sign * jnp.where(jnp.isnan(shortfall), jnp.nan, jnp.where(shortfall, 0, 1))
     else:
-        slope = gaps if p == 2 else sign * jnp.abs(gaps) ** (p - 1)
+        slope = gaps if known == 2 else sign * jnp.abs(gaps) ** (p - 1)
         flat = (distances == 0) | ((gaps == 0) & (p < 1))
         terms = jnp.where(flat, 0, grad * slope / distances ** (p - 1))
     return terms.sum(-2)

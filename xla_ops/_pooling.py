@@ -9,6 +9,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.core import Tracer
 from jax.typing import ArrayLike
 
 from xla_ops._derivatives import taken_from
@@ -104,7 +105,7 @@ def avg_pool(
     *,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
-    divisor_override: int | None = None,
+    divisor_override: ArrayLike | None = None,
 ) -> Array:
     """Each window's sum over its size, or over `divisor_override`. Integers are truncated.
 
@@ -124,11 +125,12 @@ def avg_pool(
     [30000.0]
     """
     (x,), dtype = widen(x)
-    if divisor_override == 0:
+    if not isinstance(divisor_override, Tracer) and divisor_override == 0:
         raise ValueError("avg_pool needs a divisor_override that is not 0")
     windows = Windows.over(x, kernel_size, stride, padding, 1, ceil_mode)
     totals = windows.reduce(x, np.zeros((), x.dtype), lax.add)
-    divisor = jnp.asarray(divisor_override or windows.counts(count_include_pad), x.dtype)
+    counts = windows.counts(count_include_pad) if divisor_override is None else divisor_override
+    divisor = jnp.asarray(counts, x.dtype)
     return (trunc_divide(totals, divisor) if is_exact(dtype) else totals / divisor).astype(dtype)
 
 

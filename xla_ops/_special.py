@@ -20,19 +20,20 @@ def digamma(x: Array) -> Array:
     return jnp.where(x == 0, copysign(jnp.inf, -x), jnp.where(x == jnp.inf, x, value))
 
 
-def polygamma(n: int, x: Array) -> Array:
-    if n == 0:
+def polygamma(n: Array | int, x: Array) -> Array:
+    """A traced `n` is at least 2."""
+    if isinstance(n, int) and n == 0:
         return digamma(x)
-    if n == 1:
+    if isinstance(n, int) and n == 1:
         mirrored = x < 0.5
         tail = _zeta(2, jnp.where(mirrored, 1 - x, x))
         return jnp.where(mirrored, jnp.square(math.pi / jnp.sin(math.pi * x)) - tail, tail)
-    first = jnp.where(x > 0, x, x - jnp.floor(x))
+    first, sign = jnp.where(x > 0, x, x - jnp.floor(x)), 2 * (n % 2) - 1
     # The terms before 0 are, but for their sign, those from `ceil(x) - x` up to `1 - x`.
-    before = (-1) ** (n + 1) * (_zeta(n + 1, jnp.ceil(x) - x) - _zeta(n + 1, 1 - x))
+    before = sign * (_zeta(n + 1, jnp.ceil(x) - x) - _zeta(n + 1, 1 - x))
     total = _zeta(n + 1, first) + jnp.where(x > 0, 0, before)
     total = jnp.where(_is_pole(x), jnp.inf, jnp.where(x == jnp.inf, jnp.nan, total))
-    return (-1) ** (n + 1) * jnp.exp(jnp.asarray(math.lgamma(n + 1), x.dtype)) * total
+    return sign * _factorial(n, x.dtype) * total
 
 
 def erfcx(x: Array) -> Array:
@@ -61,7 +62,13 @@ def _is_pole(x: Array) -> Array:
     return (x <= 0) & (x == jnp.floor(x))
 
 
-def _zeta(power: int, q: Array) -> Array:
+def _factorial(n: Array | int, dtype: np.dtype) -> Array:
+    """By way of its logarithm, as on the CPU. XLA's `lgamma` is too rough for that."""
+    logarithms = jnp.asarray([math.lgamma(k + 1) for k in range(172)], dtype)  # 171! overflows
+    return jnp.exp(lax.dynamic_index_in_dim(logarithms, jnp.asarray(n, np.int32), keepdims=False))
+
+
+def _zeta(power: Array | int, q: Array) -> Array:
     """The sum of `(q + k) ** -power` over all `k >= 0`, for `q > 0`, by Euler and Maclaurin."""
     terms = 10
     total = sum((1 / (q + k)) ** power for k in range(terms))

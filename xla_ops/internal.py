@@ -20,7 +20,7 @@ from xla_ops._jagged.rows import Rows
 from xla_ops._jagged.segments import offsets_of, segment_reduce, segment_reduce_backward
 from xla_ops._listing import array_functions
 from xla_ops._losses import Reduction, reduce_losses, weighted_nll_loss
-from xla_ops._norms import cdist_backward, pair_numbers
+from xla_ops._norms import cdist_backward, general_cdist, general_norm, pair_numbers
 from xla_ops._pooling import Windows, unpool
 from xla_ops._promotion import accumulator, is_exact, widen
 from xla_ops._resizing import Step, resize, resize_backward

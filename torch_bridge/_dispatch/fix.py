@@ -16,7 +16,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # The kernel that a binding replaces. It takes a value for every parameter, by position.
 Kernel = Callable[..., Any]
 # Says whether a signature needs the fix; if not, torch_xla's kernel runs. It is asked once for
-# each signature, for the arguments that it names, and may tell scalars only from 0 and 1.
+# each signature, for the arguments that it names, and may tell scalars only from 0, 1 and 2.
 Condition = Callable[..., Any]
 Kind = Literal["lower", "compose", "wrap"]
 

@@ -37,7 +37,7 @@ def make_plan(binding: Binding, stock: Kernel, values: tuple[Any, ...], *, stric
         given = {"op": op, "stock": stock}
         leading = [given[name] for name in schema.leading_parameters(binding.function)]
         return without_autocast(functools.partial(binding.function, *leading))
-    traced = schema.traced_parameters(op, binding.static)
+    traced = schema.traced_in(op, binding.static, values)
     try:
         return splice_plan(op.__name__, binding.function, values, traced)
     except Exception:

@@ -3,12 +3,17 @@
 import functools
 import inspect
 import itertools
+import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from torch_bridge._runtime.dispatcher import OpOverload, parameters_of
+from torch_bridge._runtime.dispatcher import OpOverload, name_of, parameters_of
 
 _SCALAR_TYPES = {"Tensor", "number", "float", "Optional[number]", "Optional[float]"}
+# Integers that are quantities. The others are sizes, strides, axes and modes.
+_QUANTITIES = {"padding_idx", "fill_value", "divisor_override", "decimals"}
+# Each of these has a formula of its own for a few values, and one for the rest.
+_ORDERS, _SPECIAL_ORDERS = {"p", "norm_type", "n"}, (0, 1, 2, math.inf, -math.inf)
 _INDICES = {"index", "indices", "offsets", "sorter", "condition", "mask"}
 
 
@@ -66,9 +71,30 @@ def arguments_for(op: OpOverload, condition: Callable[..., Any]) -> list[int]:
     return positions
 
 
-def traced_parameters(op: OpOverload, static: Collection[str]) -> list[bool]:
-    """Which parameters can hold a scalar operand. A Python number can stand in for a Tensor."""
-    return [str(p.type) in _SCALAR_TYPES and p.name not in static for p in parameters_of(op)]
+def traced_parameters(op: OpOverload, static: Collection[str]) -> list[type | None]:
+    """For each parameter that can hold a scalar operand, `int`, or `object` for any number.
+
+    A Python number can stand in for a Tensor.
+    """
+
+    def kind(parameter: Any) -> type | None:
+        if str(parameter.type) in _SCALAR_TYPES or (parameter.name, name_of(op)) == (
+            "n",
+            "polygamma",
+        ):
+            return object
+        return int if parameter.name in _QUANTITIES else None
+
+    return [None if p.name in static else kind(p) for p in parameters_of(op)]
+
+
+def traced_in(op: OpOverload, static: Collection[str], values: Sequence[Any]) -> list[type | None]:
+    """`traced_parameters` for one call, in which an order that is special is a constant."""
+    pairs = zip(names_of(op), values, strict=True)
+    special = [
+        n for n, v in pairs if n in _ORDERS and isinstance(v, int | float) and v in _SPECIAL_ORDERS
+    ]
+    return traced_parameters(op, [*static, *special])
 
 
 def with_defaults(op: OpOverload) -> Callable[[tuple[Any, ...], dict[str, Any]], tuple[Any, ...]]:

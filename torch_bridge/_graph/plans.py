@@ -25,8 +25,8 @@ _MAX_PLANS = 2**16
 _LIMITS: list[float] = [2**7 - 1, 2**8 - 1, 2**15 - 1, 2**31 - 1, 2**63 - 1]
 _LIMITS += [torch.finfo(d).max for d in (torch.half, torch.bfloat16, torch.float, torch.double)]
 _LIMITS += [*(-limit for limit in _LIMITS), -(2**7) - 1, -(2**15) - 1, -(2**31) - 1]
-# 0 and 1 stand alone, so that a binding's `when` may ask for them.
-_LIMITS = sorted([*_LIMITS, math.nextafter(0, -1), 0, math.nextafter(1, 0), 1])
+# 0, 1 and 2 stand alone, so that a plan may be for one of them.
+_LIMITS = sorted([*_LIMITS, 0, 1, 2, *(math.nextafter(alone, -1) for alone in (0, 1, 2))])
 
 
 def spliced(fn: Callable[..., Any], static: Collection[str] = ()) -> Callable[..., Any]:
@@ -48,7 +48,7 @@ def spliced(fn: Callable[..., Any], static: Collection[str] = ()) -> Callable[..
 
 
 def signature(
-    values: Sequence[Any], traced: Sequence[bool], element_type: Callable[[torch.Tensor], str]
+    values: Sequence[Any], traced: Sequence[object], element_type: Callable[[torch.Tensor], str]
 ) -> tuple[Any, ...]:
     """All that a plan may depend on."""
     key: list[Any] = [torch.get_default_dtype()]
@@ -73,7 +73,7 @@ def remember(plans: dict[Any, Plan], key: Any, plan: Plan) -> Plan:
 
 
 def splice_plan(
-    name: str, fn: Callable[..., Any], values: Sequence[Any], traced: Sequence[bool]
+    name: str, fn: Callable[..., Any], values: Sequence[Any], traced: Sequence[object]
 ) -> Plan:
     """Lower `fn` for `values`. Tensors, and the numbers that are `traced`, reach it as arrays."""
     tensors = [i for i, v in enumerate(values) if is_on_xla(v)]
@@ -87,8 +87,9 @@ def splice_plan(
                 operands.append(declared._replace(shape=tuple(value.shape)))
                 from_host.append((index, value.dtype))
         elif traced[index] and value is not None:
-            operands.append(Operand.of_scalar(scalar_dtype(value, beside), weak=True))
-            from_host.append((index, operands[-1].dtype))
+            dtype = torch.int64 if traced[index] is int else scalar_dtype(value, beside)
+            operands.append(Operand.of_scalar(dtype, weak=True))
+            from_host.append((index, dtype))
     bound = Bound.of(fn, values, [*tensors, *(index for index, _ in from_host)])
     splice = Splice(name.replace(".", "_"), bound, operands)
     call, tree = splice.call, splice.tree

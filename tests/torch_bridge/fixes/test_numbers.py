@@ -17,24 +17,16 @@ from torch_bridge._switch import all_fixes
 
 aten = torch.ops.aten
 FACTORY = [torch.float32, None, torch.device("cpu"), None]
-# torch_xla makes constants of 0 and 1, so neither is among them.
-VALUES = {"float": [(0.25, 0.375), (2.5, 3.5), (-0.25, -0.375)], "int": [(2, 3), (-2, -3)]}
+# torch_xla makes constants of 0 and 1, so neither is among them. An order of 2 is special too.
+VALUES = {
+    "float": [(0.25, 0.375), (2.5, 3.5), (-0.25, -0.375)],
+    "int": [(3, 4), (-3, -4), (2, 3), (-2, -3)],
+}
 KINDS = {"number": ("float", "int"), "float": ("float",), "int": ("int",)}
 # Integers that choose a behaviour or count something, and are no quantity.
 CHOICES = ("dim", "mode", "reduction", "normalization")
-# Settings of a layer that shape our function, where stock runs the op on the host.
-COMPILED_IN = {
-    "_cdist_forward.default-p",
-    "_embedding_bag.default-padding_idx",
-    "avg_pool2d.default-divisor_override",
-    "avg_pool3d.default-divisor_override",
-    "embedding_renorm.default-norm_type",
-    "nonzero_static.default-fill_value",
-    "polygamma.default-n",
-    "round.decimals-decimals",
-    "unfold.default-step",
-    "unfold_copy.default-step",
-}
+# A stride, like those that come in lists, decides the shape. Stock runs this op on the host.
+COMPILED_IN = {"unfold.default-step", "unfold_copy.default-step"}
 # Those of optimizers, CTC and jagged tensors are varied beside their other tests, and so are the
 # scales of resizing, which must agree with the size.
 ELSEWHERE = r"_fused_|_ctc_|nested|padded|segment_reduce|upsample|backward"
@@ -119,8 +111,6 @@ def test_every_number_of_every_binding(device):
     assert len(varied) > 100
     with torch_bridge.enabled():
         again = {name: case for name, case in varied.items() if graphs_for(*case, device) > 1}
-    # Stock refuses `polygamma_`.
-    del again["polygamma_.default-n"]
     assert {name for name, case in again.items() if graphs_for(*case, device) == 1} == COMPILED_IN
 
 

@@ -56,7 +56,7 @@ nonzero_static = host_op("nonzero_static", example=lambda x: x.nonzero_static(si
 
 
 @nonzero_static.lower(aten.nonzero_static.default)
-def _nonzero_static(self: Array, size: int, fill_value: int) -> Array:
+def _nonzero_static(self: Array, size: int, fill_value: Array) -> Array:
     if not (self.ndim and self.size):
         return jnp.full((size, self.ndim), fill_value, np.int64)
     found = self.ravel() != 0

@@ -12,7 +12,7 @@ from torch_bridge._dispatch.dtypes import FLOATS
 from torch_bridge._dispatch.examples import longs
 from torch_bridge._dispatch.fix import Fix
 from torch_bridge._fixes.arguments import aten
-from xla_ops.internal import Bags, Mode, bags_backward, reduce_bags
+from xla_ops.internal import Bags, Mode, bags_backward, general_norm, reduce_bags
 
 # By the number that aten gives each.
 _MODES: tuple[Mode, ...] = ("sum", "mean", "max")
@@ -56,7 +56,7 @@ def _embedding_bag(
     _sparse: bool,
     per_sample_weights: Array | None,
     include_last_offset: bool,
-    padding_idx: int,
+    padding_idx: Array,
 ) -> tuple[Array, ...]:
     output, *saved = reduce_bags(
         weight, indices, offsets, _MODES[mode], per_sample_weights, include_last_offset, padding_idx
@@ -81,7 +81,7 @@ def _embedding_bag_backward(
     mode: int,
     _sparse: bool,
     per_sample_weights: Array | None,
-    padding_idx: int,
+    padding_idx: Array,
 ) -> Array:
     bags = Bags(grad, offset2bag, bag_size, maximum_indices)
     return bags_backward(
@@ -97,15 +97,21 @@ def _per_sample_weights_backward(
     _offsets: Array,
     offset2bag: Array,
     _mode: int,
-    padding_idx: int,
+    padding_idx: Array,
 ) -> Array:
     shares = grad.at[offset2bag].get(mode="fill", fill_value=0)
     return jnp.where(indices == padding_idx, 0, xla_ops.sum(shares * weight[indices], 1))
 
 
-@embedding_bag.lower(aten.embedding_renorm.default, static=["norm_type"])
-def _embedding_renorm(self: Array, indices: Array, max_norm: Array, norm_type: float) -> Array:
+@embedding_bag.lower(aten.embedding_renorm.default)
+def _embedding_renorm(
+    self: Array, indices: Array, max_norm: Array, norm_type: Array | float
+) -> Array:
     rows = self[indices]
-    norms = xla_ops.vector_norm(rows, norm_type, -1, keepdims=True).astype(max_norm.dtype)
+    if isinstance(norm_type, Array):
+        norms = general_norm(rows.astype(max_norm.dtype), norm_type).astype(rows.dtype)
+    else:
+        norms = xla_ops.vector_norm(rows, norm_type, -1, keepdims=True)
+    norms = norms.astype(max_norm.dtype)
     scaled = jnp.where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows)
     return self.at[indices].set(scaled.astype(self.dtype))

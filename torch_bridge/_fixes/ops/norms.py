@@ -1,5 +1,7 @@
 """Vector norms and distances."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import torch
 import torch.nn.functional as F
@@ -11,7 +13,7 @@ from torch_bridge._dispatch.examples import INF, with_gradient
 from torch_bridge._dispatch.fix import Fix, host_op
 from torch_bridge._dispatch.promotion import widened
 from torch_bridge._fixes.arguments import Dims, DType, aten, axes, cast, is_floating
-from xla_ops.internal import cdist_backward, pair_numbers, widen
+from xla_ops.internal import cdist_backward, general_cdist, pair_numbers, widen
 
 norm = Fix(
     "norm",
@@ -50,13 +52,13 @@ cdist = Fix(
 )
 
 
-@cdist.lower(aten._cdist_forward.default, static=["p"])
-def _cdist_forward(x1: Array, x2: Array, p: float, _compute_mode: int | None) -> Array:
-    return xla_ops.cdist(x1, x2, p)
+@cdist.lower(aten._cdist_forward.default)
+def _cdist_forward(x1: Array, x2: Array, p: Any, _compute_mode: int | None) -> Array:
+    return (general_cdist if isinstance(p, Array) else xla_ops.cdist)(x1, x2, p)
 
 
-@cdist.lower(aten._cdist_backward.default, static=["p"])
-def _cdist_backward(grad: Array, x1: Array, x2: Array, p: float, cdist: Array) -> Array:
+@cdist.lower(aten._cdist_backward.default)
+def _cdist_backward(grad: Array, x1: Array, x2: Array, p: Array | float, cdist: Array) -> Array:
     if not grad.size:
         return cdist_backward(jnp.zeros_like(cdist), x1, x2, p, cdist)
     # Under `jacrev` torch passes a batch of gradients but expects one result: the first's.

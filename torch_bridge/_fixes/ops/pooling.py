@@ -112,7 +112,7 @@ def _avg_pool(
     padding: Sizes,
     ceil_mode: bool,
     count_include_pad: bool,
-    divisor_override: int | None,
+    divisor_override: Array | None,
 ) -> Array:
     return xla_ops.avg_pool(
         x,

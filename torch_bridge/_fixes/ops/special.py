@@ -62,10 +62,14 @@ round_ = host_op("round", dtypes=FLOATS, example=lambda x: x.round(decimals=-1))
 
 @round_.lower(aten.round.decimals)
 @widened
-def _round(self: Array, decimals: int) -> Array:
-    # The barrier keeps XLA from dividing by way of an inexact reciprocal.
-    scale = lax.optimization_barrier(jnp.asarray(10.0 ** abs(decimals), self.dtype))
-    return jnp.round(self * scale) / scale if decimals >= 0 else jnp.round(self / scale) * scale
+def _round(self: Array, decimals: Array) -> Array:
+    count = int(math.log10(jnp.finfo(self.dtype).max)) + 1
+    powers = jnp.asarray([*(10.0**k for k in range(count)), math.inf], self.dtype)
+    place = jnp.minimum(abs(decimals), count).astype(jnp.int32)
+    scale = lax.dynamic_index_in_dim(powers, place, keepdims=False)
+    return jnp.where(
+        decimals >= 0, jnp.round(self * scale) / scale, jnp.round(self / scale) * scale
+    )
 
 
 frexp = host_op("frexp", dtypes=FLOATS, example=torch.frexp)
