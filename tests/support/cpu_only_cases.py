@@ -211,3 +211,11 @@ def replica_task(net):
     seen, task = [], pkgutil.resolve_name("torch_xla._internal.pjrt._SpawnFn")
     task(lambda _index, x, scale: seen.append(net(x) * scale), batch(), scale=2)()
     return seen
+
+
+@covers("donation")
+def writes_through_aliases(net):
+    saved = net.state_dict()
+    for weight in net.parameters():
+        weight.data.mul_(2)
+    return [x.view(-1) for x in saved.values()]

@@ -17,7 +17,7 @@ import torch
 
 from torch_bridge._graph.splice import is_on_xla
 from torch_bridge._runtime import nodes, xla
-from torch_bridge._runtime.dispatcher import clone_unseen
+from torch_bridge._runtime.dispatcher import clone_unseen, is_functional
 
 # The digest of a graph in which nothing is used twice. Its hash does say all there is.
 TREE = ""
@@ -30,7 +30,7 @@ def digest_of(tensors: Sequence[torch.Tensor]) -> str | None:
     is_result = np.array(xla.are_pending([x for x, _ in with_node.values()]), bool)
     if (len(with_node) == 1 and not any(is_result)) or not with_node:
         return None
-    if _upload_kind() is None:
+    if upload_kind() is None:
         return _digest_of_text([x for x, _ in with_node.values()]) if any(is_result) else None
     if not all(is_result):  # torch_xla also gives a clone of an upload a buffer of its own
         unsynced = nodes.unsynced(tensors[0].device)
@@ -40,9 +40,9 @@ def digest_of(tensors: Sequence[torch.Tensor]) -> str | None:
 
 def digest_of_live(device: torch.device) -> str | None:
     """For the graph that `sync()` would compute now, or None if there is none."""
-    upload = _upload_kind()
+    upload = upload_kind()
     if upload is None:
-        return digest_of(_tensors_on_heap(device))
+        return digest_of(tensors_on_heap(device))
     _, roots, is_cloned = nodes.unsynced(device)
     return _digest_of_nodes(roots[is_cloned | (nodes.kinds(roots) != upload)])
 
@@ -64,16 +64,19 @@ def _hashed(data: bytes) -> str:
     return hashlib.blake2b(data, digest_size=16).hexdigest()
 
 
-def _tensors_on_heap(device: torch.device) -> list[torch.Tensor]:
+def tensors_on_heap(device: torch.device) -> list[torch.Tensor]:
     """It misses a tensor that only C++ holds, such as one saved for a backward pass to come."""
     plain = (torch.Tensor, torch.nn.Parameter)
     found = [x for x in gc.get_objects() if type(x) in plain and is_on_xla(x)]
+    if not xla.flag_is_set("XLA_DISABLE_FUNCTIONALIZATION"):
+        # A wrapper frees its contents as it catches up with an alias, even if Python holds them.
+        found = list(filter(is_functional, found))
     found += [x.grad for x in found if x.is_leaf and x.grad is not None]
     return sorted((x for x in found if x.device == device), key=xla.creation_order)
 
 
 @functools.cache
-def _upload_kind() -> int | None:
+def upload_kind() -> int | None:
     """The number by which nodes name an upload, or None if we cannot read this build's nodes."""
     try:
         if nodes.is_known_build():

@@ -1,16 +1,18 @@
-"""Reading the edges of the lazy graph from torch_xla's memory. No other module reads memory.
+"""Reading the lazy graph and its buffers from torch_xla's memory. No other module reads memory.
 
 torch_xla's only account of the edges is a dump that takes three times as long as tracing, and it
 has no list of what `sync()` will compute. Use this module only where `is_known_build()`, and only
 while no other thread can compute the same tensors, which would free their nodes.
 """
 
+import contextlib
 import ctypes
 import functools
 import mmap
 import platform
 import struct
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -31,15 +33,17 @@ _KNOWN_BUILD = (
 _KNOWN_PYTHONS = {(3, 11), (3, 12), (3, 13)}
 # Places of fields, in words of 8 bytes: in an XLATensor, in its Data, and in a Node.
 _DATA = 2
-_HANDLE, _NODE, _ORDINAL, _ID, _VIEW, _IS_CLONED = 1, 3, 10, 11, 13, 19
+_HANDLE, _NODE, _ORDINAL, _ID, _VIEW, _ALIAS_ID, _IS_CLONED = 1, 3, 10, 11, 13, 18, 19
 _KIND, _OPERANDS = 1, 18
+# In the Node of an upload, in its buffer, and in the buffer's Info.
+_BUFFER, _INFO, _OWNER = 77, 14, 1
 
 _POINTER, _TRIPLE = ctypes.c_void_p, ctypes.c_int64 * 3
 _EXECUTOR = "_ZN9torch_xla16XLAGraphExecutor"
 
 
 class _Returned(ctypes.Structure):
-    """A std::vector (begin, end, capacity), or a lazy Value (node, its count of owners, index)."""
+    """A std::vector (begin, end, capacity), a lazy Value (node, its owners, index) or a Tensor."""
 
     _fields_ = [("words", _TRIPLE)]
 
@@ -61,6 +65,15 @@ _IN_TORCH_XLA: dict[str, tuple[Any, ...]] = {
         "_ZNSt16_Sp_counted_baseILN9__gnu_cxx12_Lock_policyE2EE10_M_releaseEv",
         *(None, _POINTER),
     ),
+    "to_aten": (
+        "_ZN9torch_xla6bridge17AtenFromXlaTensorEN3c1013intrusive_ptrINS_9XLATensorENS1_6detail34"
+        "intrusive_target_default_null_typeIS3_EEEEb",
+        *(_Returned, _POINTER, ctypes.c_bool),
+    ),
+    "free_aten": (
+        "_ZN3c1013intrusive_ptrINS_10TensorImplENS_19UndefinedTensorImplEE6reset_Ev",
+        *(None, _POINTER),
+    ),
 }
 _IN_TORCH: dict[str, tuple[Any, ...]] = {
     "post_order": (
@@ -68,6 +81,7 @@ _IN_TORCH: dict[str, tuple[Any, ...]] = {
         *(_Returned, _POINTER, ctypes.c_size_t),
     ),
     "free": ("_ZdlPv", None, _POINTER),
+    "to_python": ("_Z16THPVariable_WrapRKN2at10TensorBaseE", ctypes.py_object, _POINTER),
 }
 
 
@@ -77,6 +91,16 @@ class Unsynced(NamedTuple):
     ids: np.ndarray
     nodes: Addresses
     is_cloned: np.ndarray
+
+
+class Holdings(NamedTuple):
+    """The tensors of a device that will have the same buffer after `sync()`, oldest first."""
+
+    ids: np.ndarray
+    buffers: Addresses
+    owners: np.ndarray  # the id that each buffer now bears, or -1
+    by_node: np.ndarray  # whether the tensor has yet to take the buffer from an upload's node
+    overwritten: np.ndarray  # the ids of the tensors whose places the results of `sync()` take
 
 
 def is_known_build() -> bool:
@@ -91,11 +115,9 @@ def kinds(nodes: Addresses) -> np.ndarray:
 
 
 def unsynced(device: torch.device) -> Unsynced:
-    native, ordinal = _native(), xla.ordinal_of(device)
-    live = native.live_tensors(native.executor(), None)
-    try:
-        tensors = _elements(live)
-        tensors = tensors[_field(_field(tensors, _DATA), _ORDINAL) == ordinal]
+    native = _native()
+    with _live(device) as slots:
+        tensors = _field(slots, 0)
         data = _field(tensors, _DATA)
         nodes = _field(data, _NODE)
         # With XLA_DISABLE_FUNCTIONALIZATION, a view holds its node, and may have to renew it.
@@ -103,10 +125,36 @@ def unsynced(device: torch.device) -> Unsynced:
             nodes[index], owners, _ = native.value_of(int(tensors[index])).words
             native.disown(owners)
         chosen = (_field(data, _HANDLE) == 0) & (nodes != 0)
-        is_cloned = _field(data[chosen], _IS_CLONED).astype(np.uint8) != 0
-        return Unsynced(_field(data[chosen], _ID), nodes[chosen], is_cloned)
-    finally:
-        native.free_tensors(ctypes.byref(live))
+        return Unsynced(_field(data[chosen], _ID), nodes[chosen], _are_cloned(data[chosen]))
+
+
+def holdings(device: torch.device, upload_kind: int) -> Holdings:
+    with _live(device) as slots:
+        data = _field(_field(slots, 0), _DATA)
+        buffers, nodes = _field(data, _HANDLE), _field(data, _NODE)
+        has_view = _field(data, _VIEW) != 0
+        is_unsynced = (buffers == 0) & (nodes != 0)
+        by_node = is_unsynced & ~_are_cloned(data)
+        by_node[by_node] = kinds(nodes[by_node]) == upload_kind
+        buffers[by_node] = _field(nodes[by_node], _BUFFER)
+        holds = (buffers != 0) & ~has_view
+        infos = _field(buffers[holds], _INFO)
+        owners = np.full_like(infos, -1)
+        owners[infos != 0] = _field(infos[infos != 0], _OWNER)
+        overwritten = _field(data[(is_unsynced & ~by_node) | has_view], _ALIAS_ID)
+        ids = _field(data[holds], _ID)
+        return Holdings(ids, buffers[holds], owners, by_node[holds], overwritten)
+
+
+def tensors_with(ids: np.ndarray, device: torch.device) -> list[torch.Tensor]:
+    """The live tensors that have these ids, in no wrapper of functionalization."""
+    native, found = _native(), []
+    with _live(device) as slots:
+        for slot in slots[np.isin(_field(_field(_field(slots, 0), _DATA), _ID), ids)]:
+            tensor = native.to_aten(int(slot), True)
+            found.append(native.to_python(ctypes.byref(tensor)))
+            native.free_aten(ctypes.byref(tensor))
+    return found
 
 
 def edges(roots: Addresses) -> tuple[np.ndarray, np.ndarray]:
@@ -124,6 +172,22 @@ def edges(roots: Addresses) -> tuple[np.ndarray, np.ndarray]:
     return counts, nodes.argsort()[np.unique(used, return_inverse=True)[1]]
 
 
+@contextlib.contextmanager
+def _live(device: torch.device) -> Iterator[Addresses]:
+    """The slots of a vector that keeps the device's tensors alive, oldest first."""
+    native, ordinal = _native(), xla.ordinal_of(device)
+    live = native.live_tensors(native.executor(), None)
+    try:
+        slots = np.arange(live.words[0], live.words[1], 8)
+        yield slots[_field(_field(_field(slots, 0), _DATA), _ORDINAL) == ordinal]
+    finally:
+        native.free_tensors(ctypes.byref(live))
+
+
+def _are_cloned(data: Addresses) -> np.ndarray:
+    return _field(data, _IS_CLONED).astype(np.uint8) != 0
+
+
 def _field(objects: Addresses, word: int) -> np.ndarray:
     # Made anew each time, so that no debugger or profiler finds an array of all memory to print.
     memory = {"data": (8, True), "shape": (2**44,), "typestr": "<i8", "version": 3}
@@ -137,7 +201,7 @@ def _elements(vector: _Returned) -> Addresses:
 @functools.cache
 def _native() -> Any:
     """The C++ functions. Calls keep the GIL."""
-    libtorch = ctypes.PyDLL(str(Path(torch.__file__).with_name("lib") / "libtorch_cpu.so"))
+    libtorch = ctypes.PyDLL(str(Path(torch.__file__).with_name("lib") / "libtorch_python.so"))
     places: dict[str, Any] = {name: (name, libtorch) for name, *_ in _IN_TORCH.values()}
     places |= _unexported([name for name, *_ in _IN_TORCH_XLA.values()])
     functions = (_IN_TORCH | _IN_TORCH_XLA).items()

@@ -118,8 +118,8 @@ def test_the_rewired_steps_go_wrong_without_the_fix(way, device):
 def test_a_build_whose_nodes_we_cannot_read(way, device, monkeypatch):
     monkeypatch.setattr(wiring.nodes, "is_known_build", lambda: False)
     with contextlib.ExitStack() as undo:
-        undo.callback(wiring._upload_kind.cache_clear)
-        wiring._upload_kind.cache_clear()
+        undo.callback(wiring.upload_kind.cache_clear)
+        wiring.upload_kind.cache_clear()
         with pytest.warns(RuntimeWarning, match="not one of the published builds"):
             assert wrong_steps(way, device, seed=0, steps=4) == 0
 
