@@ -26,4 +26,5 @@ from xla_ops._promotion import accumulator, is_exact, widen
 from xla_ops._resizing import resize, resize_backward
 from xla_ops._scans import cumprod_backward
 from xla_ops._scatter import is_dense, overwrite
+from xla_ops._spans import span, span_of_zeros
 from xla_ops._unfolding import col2im, fold, im2col, unfold

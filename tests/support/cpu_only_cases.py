@@ -199,6 +199,13 @@ def fetching(net):
     return torch_xla._XLAC._xla_get_cpu_tensors(tensors)
 
 
+@covers("value_checks")
+def bad_indices_are_refused(net):
+    with pytest.raises(IndexError) as refusal:
+        net(batch())[torch.tensor([3])]
+    return str(refusal.value)
+
+
 @covers("torch_xla._XLAC._xla_mark_dynamic", "dynamic_shapes")
 def marking_is_refused(_net):
     with pytest.raises(RuntimeError) as refusal:

@@ -20,11 +20,15 @@ from torch_bridge._runtime.dispatcher import without_autocast
 suspended_by: set[Callable[[tuple[Any, ...]], bool]] = set()
 # The name of each fix that has served a call of an op.
 fixes_used: set[str] = set()
+# By the name of each fix that is on, whether it is strict.
+installed: dict[str, bool] = {}
 
 
 def install(fix: Fix, *, strict: bool) -> contextlib.ExitStack:
     """Put `fix` in place. Closing the result takes it out again."""
     with contextlib.ExitStack() as undo:
+        installed[fix.name] = strict
+        undo.callback(installed.pop, fix.name, None)
         for b in (b for b in fix.bindings if b.provided()):
             if b.kind == "wrap":
                 layer, height = functools.partial(_wrapping_rule, b, fix.name), Height.WRAPS

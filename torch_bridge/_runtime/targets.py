@@ -29,3 +29,11 @@ TRACE_COMPILED = "torch_xla._dynamo.dynamo_bridge.extract_graph_helper"
 EXPORT = "torch_xla.stablehlo._exported_program_to_stablehlo_bundle"
 NEW_SPAWNED_FUNCTION = "torch_xla._internal.pjrt._SpawnFn.__init__"
 WHILE_LOOP = "torch_xla.experimental.fori_loop._xla_while_loop_wrapper"
+# How the names start of the modules that run a function on stand-ins, to make a program of it.
+TRACERS = (
+    "torch_xla._dynamo.",
+    "torch_xla.stablehlo.",
+    "torch_xla.experimental.scan.",
+    "torch_xla.experimental.fori_loop.",
+    "torch_xla.experimental.gradient_accumulation.",
+)
