@@ -10,6 +10,7 @@ from xla_ops import _linalg as linalg
 from xla_ops import _normalization as normalization
 from xla_ops import _optimizers as optimizers
 from xla_ops import _special as special
+from xla_ops import _spectra as spectra
 from xla_ops._activations import gelu_slope
 from xla_ops._ctc import Paths
 from xla_ops._division import fmod

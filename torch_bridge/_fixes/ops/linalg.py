@@ -12,36 +12,67 @@ from torch_bridge._graph.host import on_host
 from torch_bridge._graph.plans import spliced
 from torch_bridge._graph.splice import Operand, Splice
 from torch_bridge._runtime import xla
-from xla_ops.internal import linalg
+from xla_ops.internal import linalg, spectra
 
 _first_zero_pivot = spliced(linalg.first_zero_pivot)
+_rescaled = spliced(spectra.rescaled)
+_scaled_back = spliced(spectra.scaled_back)
+_jacobi_svd = spliced(spectra.svd, static=["full_matrices", "compute_uv"])
+_jacobi_eigh = spliced(spectra.eigh, static=["is_lower"])
 
 svd = Fix(
     "svd",
-    "mixes up the matrices of a batch, and so does the nuclear norm; fails on complex",
+    "mixes up the matrices of a batch, and so does the nuclear norm; wrong for a small or huge "
+    "matrix; float64 is no more exact than float32; fails on complex",
     dtypes=WIDE_FLOATS,
     example=lambda x: torch.linalg.matrix_norm(x[2:].view(3, 2, 2).clamp(-9, 9), "nuc"),
 )
 
 
-def _is_batch_or_complex(A: torch.Tensor) -> bool:
-    return A.ndim > 2 or A.is_complex()
-
-
-@svd.compose(aten._linalg_svd.default, when=_is_batch_or_complex)
+@svd.compose(aten._linalg_svd.default)
 def _linalg_svd(
     stock: Kernel, A: torch.Tensor, full_matrices: bool, compute_uv: bool, driver: str | None
 ) -> tuple[torch.Tensor, ...]:
-    if A.is_complex():
+    if A.is_complex() or not A.numel():
         return on_host("_linalg_svd", A, full_matrices, compute_uv)
+    if A.dtype == torch.float64:
+        return _jacobi_svd(A, full_matrices, compute_uv)
     with xla.lazily():
+        A, scale = _rescaled(A)
         u, values, vh = stock(A, full_matrices, compute_uv, driver)
         # torch_xla computes all the values, but records one matrix's shape. A call restates it.
         actual = Operand.of_tensor(values)._replace(shape=(*A.shape[:-2], min(A.shape[-2:])))
-        (values,) = Splice("singular_values", jnp.asarray, [actual]).call([values])
-    if compute_uv:  # it transposes the first two dimensions, not the last two
+        if A.ndim > 2:
+            (values,) = Splice("singular_values", jnp.asarray, [actual]).call([values])
+    if compute_uv and A.ndim > 2:  # it transposes the first two dimensions, not the last two
         vh = torch.transpose_copy(torch.transpose_copy(vh, 0, 1), -2, -1)
-    return u, values, vh
+    return u, _scaled_back(values, scale), vh
+
+
+eigh = Fix(
+    "eigh",
+    "wrong for a small or huge matrix; float64 is no more exact than float32",
+    dtypes=WIDE_FLOATS,
+    example=lambda x: torch.linalg.eigh(x[2, 2:].view(2, 2) * 2.0**-100).eigenvalues * 2.0**100,
+)
+
+
+def _has_vectors(A: torch.Tensor, compute_v: bool) -> bool:
+    """torch_xla leaves the values alone to the host."""
+    return compute_v and A.numel() > 0
+
+
+@eigh.compose(aten._linalg_eigh.default, when=_has_vectors)
+def _linalg_eigh(
+    stock: Kernel, A: torch.Tensor, UPLO: str, compute_v: bool
+) -> tuple[torch.Tensor, ...]:
+    is_lower = UPLO.upper() == "L"
+    if A.dtype in (torch.float64, torch.complex128):
+        return _jacobi_eigh(A, is_lower)
+    # The other triangle may hold anything.
+    A, scale = _rescaled(A.tril() if is_lower else A.triu())
+    values, vectors = stock(A, UPLO.upper(), compute_v)
+    return _scaled_back(values, scale), vectors
 
 
 slogdet = Fix(
