@@ -1,5 +1,6 @@
 """`einsum`. torch_xla's one node stays, because sharding passes through it and not a reshape."""
 
+import collections
 import functools
 from typing import Any
 
@@ -10,10 +11,13 @@ from torch_bridge._dispatch.blame import passing_on
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._fixes.arguments import aten
 from torch_bridge._graph.jax_op import jax_op
+from torch_bridge._graph.splice import is_on_xla
 from torch_bridge._runtime import xla
+from torch_bridge._runtime.dispatcher import dispatch_key, key_named
 from torch_bridge._runtime.transforms import in_forward_mode, in_func_transform
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
+_CAST = (torch.float32, torch.float16, torch.bfloat16)
 _at_set_precision = jax_op(jnp.einsum)
 
 
@@ -26,10 +30,40 @@ def _example(x: torch.Tensor) -> tuple[torch.Tensor, ...]:
 einsum = Fix(
     "einsum",
     "loses second-order gradients; does not conjugate complex ones; fails under `torch.func`; "
-    "ignores `set_mat_mul_precision`",
+    "ignores `set_mat_mul_precision`; autocast rounds one that is no matrix product",
     dtypes=(torch.float32, torch.float64),
     example=_example,
 )
+
+
+@einsum.wrap(aten.einsum.default, key="AutocastXLA")
+def _with_casts(
+    stock: Kernel, equation: str, tensors: list[torch.Tensor], path: list[int] | None
+) -> torch.Tensor:
+    """The CPU's autocast leaves `einsum` alone, and casts only for the `bmm` that it may call."""
+    if len(tensors) > 2:
+        return passing_on(aten.einsum.default.decompose)(equation, tensors, path=path)
+    if _is_matrix_product(equation, tensors):
+        dtype = torch.get_autocast_dtype("xla")
+        tensors = [x.to(dtype) if is_on_xla(x) and x.dtype in _CAST else x for x in tensors]
+    elif len({x.dtype for x in tensors}) > 1:  # `mul` promotes them
+        return passing_on(aten.einsum.default.decompose)(equation, tensors, path=path)
+    with dispatch_key(key_named("AutocastXLA"), on=False):
+        return stock(equation, tensors, path)
+
+
+def _is_matrix_product(equation: str, tensors: list[torch.Tensor]) -> bool:
+    """Whether a dimension that is summed is in both operands, and is broadcast in neither."""
+    inputs, arrow, output = "".join(equation.split()).replace("...", ".").partition("->")
+    kept = output if arrow else "."
+    summed = collections.Counter[tuple[str, int]]()
+    for term, tensor in zip(inputs.split(","), tensors, strict=False):
+        before, _, after = term.partition(".")
+        spare = range(len(before) + len(after) - tensor.ndim, 0)
+        labels = [*((c, 0) for c in before), *((".", i) for i in spare), *((c, 0) for c in after)]
+        sizes = dict(zip(labels, tensor.shape, strict=False))
+        summed.update(label for label in sizes if label[0] not in kept and sizes[label] != 1)
+    return 2 in summed.values()
 
 
 @einsum.wrap(aten.einsum.default, key="AutogradXLA")
