@@ -17,7 +17,8 @@ MOST_OPERATORS = 5
 # Fixes that no operator of the sweep or the wide check reaches, and that have tests of their own.
 NOT_IN_OPINFO = """antialias arange as_strided bernoulli conv_tbc ctc_loss exponential
     fused_optimizers generator grouped_mm jvp kaiser_window multinomial native_dropout normal
-    randperm read_back rrelu uniform weight_norm"""
+    randperm read_back rrelu uniform weight_norm
+    compiled_copies eigh grad_scaler jit_trace"""
 # Beside the sweep's columns: how many trials to take of these. Each costs a compilation.
 WIDE_TRIALS = {"small": 2, "bool": 1, "complex64": 1, "linalg": 1}
 

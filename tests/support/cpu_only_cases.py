@@ -5,6 +5,7 @@ import copy
 import io
 import pickle
 import pkgutil
+from unittest import mock
 
 import pytest
 import torch
@@ -16,6 +17,8 @@ from torch import nn
 CASES = {}
 # Functions of torch_xla that act on the device whatever they are given.
 NEED_A_DEVICE = {
+    "torch_xla._dynamo.dynamo_bridge.UnsupportedNodesCollector.run_node",
+    "torch_xla._dynamo.dynamo_bridge.extract_compiled_graph_helper",
     "torch_xla._XLAC._xla_get_rng_seed",
     "torch_xla._XLAC._xla_set_rng_seed",
     "torch_xla._XLAC._xla_step_marker",
@@ -226,3 +229,38 @@ def writes_through_aliases(net):
     for weight in net.parameters():
         weight.data.mul_(2)
     return [x.view(-1) for x in saved.values()]
+
+
+@covers("torch.amp.GradScaler._unscale_grads_")
+def scaled_step(net):
+    scaler = torch.amp.GradScaler("cpu", growth_interval=1)
+    scaler.scale(net(batch()).square().sum()).backward()
+    scaler.step(torch.optim.SGD(net.parameters(), lr=0.1))
+    scaler.update()
+    return scaler.get_scale(), net.state_dict()
+
+
+@covers("torch._TorchCompileInductorWrapper.__call__")
+def default_backend(_net):
+    """Inductor itself is left out, since it needs a C++ compiler."""
+    torch.compiler.reset()
+    with mock.patch("torch._inductor.compile_fx.compile_fx", lambda graph, *_, **__: graph):
+        return torch.compile(lambda x: x.sin() + 1)(batch())
+
+
+@covers(
+    "torch.library.Library.impl",
+    "torch._ops._get_packet",
+    "torch._C._dispatch_has_kernel_for_dispatch_key",
+    "torch._higher_order_ops.auto_functionalize.do_auto_functionalize_v2",
+    "custom_op",
+)
+def custom_ops(_net):
+    @torch.library.custom_op("cpu_only::halve_", mutates_args=["x"])
+    def halve_(x: torch.Tensor) -> None:
+        x[1:].mul_(0.5)
+
+    halve_(x := batch())
+    torch.compiler.reset()
+    torch.compile(lambda x: halve_(x[1]), backend="aot_eager", fullgraph=True)(x)
+    return x
