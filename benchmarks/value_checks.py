@@ -1,6 +1,6 @@
 """What the checks of indices and labels add to a Llama's training step. Prints a Markdown table.
 
-PJRT_DEVICE=CPU python benchmarks/value_checks.py [--rounds 40]
+PJRT_DEVICE=CPU python benchmarks/value_checks.py [--rounds 30]
 
 "Running" is from `sync()` until the loss is on the host. It holds the compiled step, and the
 host's work of choosing the checks and reading their results.
@@ -52,7 +52,7 @@ class Training:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rounds", type=int, default=40)
+    parser.add_argument("--rounds", type=int, default=30)
     rounds = parser.parse_args().rounds
     torch_bridge.enable()
     training = Training()
