@@ -59,14 +59,6 @@ def base_of(view: torch.Tensor) -> torch.Tensor | None:
     return view._base
 
 
-def same_view(
-    view: torch.Tensor, other_base: torch.Tensor, watcher: TorchDispatchMode
-) -> torch.Tensor:
-    """The view of `other_base` that `view` is of its own base. Only `watcher` sees the ops."""
-    with without_dispatch_modes(), watcher:
-        return view._view_func_unsafe(other_base)
-
-
 def promoted_dtype(*operands: torch.Tensor | complex, inexact: bool) -> torch.dtype:
     """The dtype of an elementwise op's result. With `inexact`, integers give the default float."""
     kinds = ELEMENTWISE_TYPE_PROMOTION_KIND

@@ -17,6 +17,7 @@ FIND_OP = "torch._ops._get_packet"
 HAS_OWN_KERNEL = "torch._C._dispatch_has_kernel_for_dispatch_key"
 FUNCTIONALIZE_BY_BASES = "torch._higher_order_ops.auto_functionalize.do_auto_functionalize_v2"
 DYNAMO = "torch._dynamo"
+TRACE_VALUE = "torch._dynamo.variables.builder.VariableBuilder.__call__"
 
 STEP_MARKER = "torch_xla._XLAC._xla_step_marker"
 COMPUTE_LIVE = "torch_xla._XLAC._xla_sync_live_tensors"

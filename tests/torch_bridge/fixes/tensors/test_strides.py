@@ -1,8 +1,11 @@
-"""`as_strided` on views, whose strides on the device are not those on the CPU."""
+"""`as_strided` on views, which show the program the strides that they have on the CPU."""
+
+import contextlib
 
 import pytest
 import torch
 
+import torch_bridge
 from reference import assert_same
 
 pytestmark = pytest.mark.usefixtures("fixes")
@@ -14,6 +17,7 @@ VIEWS = {
     "transposed": lambda x: x.T,
     "selected": lambda x: x.view(3, 2, 12)[:, 1],
     "expanded": lambda x: x[2].expand(3, 12),
+    "of a product": lambda x: (x.view(2, 3, 12) @ x.new_ones(12, 9)).view(6, 9)[:, 1:],
     "reshaped copy": lambda x: x.T.reshape(4, 18),
 }
 
@@ -57,6 +61,9 @@ def test_strides_that_follow_from_the_view(view, use, device):
         lambda x: x[:, :6].T.contiguous().as_strided((2, 2), (6, 1)),
         lambda x: x[1:3].as_strided((2, 2), (1, 2), 0),
         lambda x: x[2].as_strided((2, 2), (1, 2), 26),
+        lambda x: x[2:4].as_strided((2, 2), (1, 2), x[2:4].storage_offset()),
+        lambda x: x[:, :6].T.as_strided((2, 2), (2, 3)),
+        lambda x: torch.as_strided(x[:, 1:], (2, 2), (11, 1)),
         lambda x: x[2].as_strided((2, 2), (1, 2), x[2].storage_offset() + 1),
     ],
 )
@@ -73,3 +80,44 @@ def test_a_write_reaches_the_base(name, device):
 
     x = torch.arange(72.0).view(6, 12).clone()
     assert_same(written(x.to(device)), written(x))
+
+
+@pytest.mark.parametrize(
+    "mode", [contextlib.nullcontext, torch.inference_mode, torch.device("cpu")]
+)
+@pytest.mark.parametrize("name", ["columns", "transposed", "expanded"])
+def test_the_layout_that_is_shown_is_followed(name, mode, device):
+    def outcome(x):
+        with mode() if callable(mode) else mode:
+            view = VIEWS[name](x).detach()
+            layout = view.stride(), view.stride(-1), view.stride(dim=0), view.storage_offset()
+            corner = torch.as_strided(view, (1, 2), view.stride(), view.storage_offset() + 1)
+            return layout, corner.neg_().tolist(), x.tolist()
+
+    x = torch.arange(72.0).view(6, 12).clone()
+    assert outcome(x.to(device)) == outcome(x)
+
+
+def test_a_leaf_that_is_a_view_follows_the_strides_that_it_shows(device):
+    def program(x):
+        leaf = x.detach()[:, 1:].requires_grad_()
+        return torch.autograd.grad(frames(leaf).square().sum(), leaf)
+
+    x = torch.arange(72.0).view(6, 12).clone()
+    assert_same(program(x.to(device)), program(x))
+
+
+@pytest.mark.parametrize("use", [frames, frames_of_contiguous])
+def test_with_contiguous_left_to_torch_xla(use, device):
+    with torch_bridge.enabled(skip="contiguous"):
+        got = with_gradient(lambda x: use(x.T), device)
+    assert_same(got, with_gradient(lambda x: use(x.T), "cpu"))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "transform", [torch.jit.script, lambda f: torch.compile(f, backend="openxla")]
+)
+def test_a_compiled_function_asks_for_strides(transform, device):
+    x = torch.arange(72.0).view(6, 12).clone()
+    assert_same(transform(frames)(x.to(device).T), frames(x.T))
