@@ -264,3 +264,35 @@ def custom_ops(_net):
     torch.compiler.reset()
     torch.compile(lambda x: halve_(x[1]), backend="aot_eager", fullgraph=True)(x)
     return x
+
+
+@covers("contiguous", "as_strided")
+def layouts(net):
+    view = net(batch()).t()
+    return (
+        view.is_contiguous(),
+        view.contiguous().stride(),
+        view[1].storage_offset(),
+        view.reshape(-1),
+    )
+
+
+@covers("torch.autograd._engine_run_backward")
+def summed_gradients(net):
+    sum(weight.sum() for weight in net.parameters()).backward()
+    return [(weight.grad, weight.grad.stride()) for weight in net.parameters()]
+
+
+@covers("shallow_copy")
+def shallow_copies(net):
+    tensors = [*net.parameters(), *net.buffers(), batch().as_subclass(Tagged), batch().to_sparse()]
+    copies = [copy.copy(x) for x in tensors]
+    copies[0].detach().zero_()
+    return tensors[0], [(x.requires_grad, x.to_dense()) for x in copies]
+
+
+@covers("torch._dynamo.variables.builder.VariableBuilder.__call__")
+def compiled_subclass(_net):
+    torch.compiler.reset()
+    compact = torch.compile(lambda x: x.contiguous() + 1, backend="eager", fullgraph=True)
+    return compact(batch().t().as_subclass(Tagged))

@@ -26,6 +26,8 @@ TARGETS = {patch.target for fix in all_fixes().values() for patch in fix.patches
 STATEFUL = {name for name, fix in all_fixes().items() if fix.while_on is not contextlib.nullcontext}
 # What `while_on` replaces, with no patch on record.
 REPLACED = {"torch.Generator"}
+# What `while_on` adds.
+ADDED = {"torch.Tensor.__copy__"}
 
 
 def outcome(case, model=plain):
@@ -125,7 +127,7 @@ def names_in_torch():
 def test_nothing_is_replaced_off_the_record():
     with torch_bridge.enabled(strict=True):
         during = names_in_torch()
-        on_record = {id(pkgutil.resolve_name(name)) for name in TARGETS | REPLACED}
+        on_record = {id(pkgutil.resolve_name(name)) for name in TARGETS | REPLACED | ADDED}
     after = names_in_torch()
     changed = {key for key, x in during.items() if callable(x) and after.get(key) is not x}
     assert ("torch", "Generator") in changed
