@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-CHECKS = ("sweep", "wide", "modes", "models")
+CHECKS = ("sweep", "wide", "modes", "models", "programs")
 SIDES = ("ours", "stock")
 
 
