@@ -66,15 +66,15 @@ def _passes_self_test(upload: int) -> bool:
     device = xla.device_named("")
     with xla.lazily():
         owner = xla.fresh_node(xla.constant(False, device))
-        buffer = int(xla.identity_of(owner))
         claimant, result = storage.claimant(owner), xla.named("test", owner)
     storage.overwrites(result, owner)
     ids = [xla.creation_order(x) for x in (owner, claimant)]
     found = nodes.holdings(device, upload)
     ours = np.isin(found.ids, ids)
-    read = [column[ours].tolist() for column in (found.buffers, found.owners, found.by_node)]
+    read = [column[ours].tolist() for column in (found.owners, found.by_node)]
     if (
-        read == [[buffer] * 2, [storage.owner_of_buffer(owner)] * 2, [False, True]]
+        read == [[storage.owner_of_buffer(owner)] * 2, [False, True]]
+        and len(set(found.buffers[ours])) == 1
         and storage.describe(result).alias_id == ids[0]
         and ids[0] in found.overwritten
         and list(map(xla.creation_order, nodes.tensors_with(np.array(ids), device))) == ids

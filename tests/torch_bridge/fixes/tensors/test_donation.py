@@ -201,3 +201,39 @@ def test_a_llamas_step_is_the_program_that_it_is_without_the_fix(backend, device
         step()
         torch_xla.sync()
     assert count("CompileTime") == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("setup", "variables"),
+    [
+        ("torch_xla.runtime.use_spmd()", {"CPU_NUM_DEVICES": "2"}),
+        ("torch_xla.experimental.eager_mode(True)", {}),
+        ("", {"XLA_DISABLE_FUNCTIONALIZATION": "1"}),
+        ("", {"XLA_USE_BF16": "1", "CPU_NUM_DEVICES": "2"}),
+    ],
+)
+def test_in_other_modes_with_a_thread_for_each_device(setup, variables, run_python):
+    program = f"""
+        import concurrent.futures, warnings
+        import torch, torch_xla, torch_bridge
+
+        warnings.filterwarnings("error", "torch_bridge")
+        {setup}
+        torch_bridge.enable()
+
+        def train(device):
+            torch_xla._XLAC._xla_set_default_device(str(device))
+            weight, kept = torch.ones(2, 2).to(device), []
+            for step in range(4):
+                kept += [weight.clone(), torch.zeros_like(weight).copy_(weight)]
+                kept[-2].cpu()
+                weight.add_(1)
+                torch_xla.sync()
+            assert [x[0, 0].item() for x in kept] == [1, 1, 2, 2, 3, 3, 4, 4]
+
+        devices = [torch_xla.device()] if torch_xla.runtime.is_spmd() else torch_xla.devices()
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            list(pool.map(train, devices))
+    """
+    run_python(program, **variables)
