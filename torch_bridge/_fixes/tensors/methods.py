@@ -1,7 +1,7 @@
-"""Methods of `Tensor`, replaced for XLA views alone.
+"""Methods of `Tensor`, replaced for some tensors alone.
 
 A wrapper would be another function to `__torch_function__` and to torch.compile. Here the class,
-and every ordinary CPU tensor, still give torch's own method.
+and every other tensor, still give torch's own method.
 """
 
 import contextlib
@@ -22,27 +22,38 @@ _FRAMEWORK = {"torch", "torch_xla", "torch_bridge"}
 _FORWARDING = {"__torch_function__", "handle_torch_function"}
 
 
-def replaced(**hooks: Callable[..., Any]) -> contextlib.ExitStack:
-    """Make each named method of an XLA view call `hook(stock, self, ...)`, until this is closed."""
+def replaced(
+    applies: Callable[[Any], bool] = views.is_view,
+    owner: type = torch.Tensor,
+    /,
+    **hooks: Callable[..., Any],
+) -> contextlib.ExitStack:
+    """Make each named method call `hook(stock, self, ...)` where it `applies`, until closed."""
     with contextlib.ExitStack() as undo:
         for name, hook in hooks.items():
-            undo.enter_context(attribute_set(name, _OfViews(getattr(torch.Tensor, name), hook)))
+            method = _Method(getattr(owner, name), hook, applies)
+            undo.enter_context(attribute_set(name, method, owner))
         return undo.pop_all()
 
 
-def attribute_set(name: str, value: Any) -> contextlib.ExitStack:
-    """Give `torch.Tensor` an attribute, until the result is closed."""
-    before = vars(torch.Tensor).get(name, _ABSENT)
+def setter_replaced(name: str, hook: Callable[..., None]) -> contextlib.ExitStack:
+    """Make an assignment to the attribute call `hook(stock, self, value)`, until this is closed."""
+    return attribute_set(name, _Attribute(getattr(torch.Tensor, name), hook))
+
+
+def attribute_set(name: str, value: Any, owner: type = torch.Tensor) -> contextlib.ExitStack:
+    """Give a class an attribute, until the result is closed."""
+    before = vars(owner).get(name, _ABSENT)
 
     def restore() -> None:
-        if vars(torch.Tensor).get(name) is not value:  # another library has replaced it since
+        if vars(owner).get(name) is not value:  # another library has replaced it since
             return
         if before is _ABSENT:
-            delattr(torch.Tensor, name)
+            delattr(owner, name)
         else:
-            setattr(torch.Tensor, name, before)
+            setattr(owner, name, before)
 
-    setattr(torch.Tensor, name, value)
+    setattr(owner, name, value)
     undo = contextlib.ExitStack()
     undo.callback(restore)
     return undo
@@ -50,11 +61,11 @@ def attribute_set(name: str, value: Any) -> contextlib.ExitStack:
 
 def as_torchs_own(stock: Callable[..., Any], builder: Any, value: Any) -> Any:
     """A hook for torch.compile, which finds the method of a subclass with no call of `__get__`."""
-    return stock(builder, value.stock if type(value) is _OfViews else value)
+    return stock(builder, value.stock if type(value) is _Method else value)
 
 
 def is_replaced(name: str) -> bool:
-    return isinstance(vars(torch.Tensor).get(name), _OfViews)
+    return isinstance(vars(torch.Tensor).get(name), _Method)
 
 
 def is_called_by_torch() -> bool:
@@ -77,17 +88,17 @@ def _package_of(frame: types.FrameType) -> str:
     return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
-class _OfViews:
-    def __init__(self, stock: Any, hook: Callable[..., Any]) -> None:
+class _Method:
+    def __init__(self, stock: Any, hook: Callable[..., Any], applies: Callable[..., bool]) -> None:
         @functools.wraps(stock)
         def method(*args: Any, **kwargs: Any) -> Any:
             return hook(stock, *args, **kwargs)
 
         never_compile(method)
-        self.stock, self._method = stock, method
+        self.stock, self._method, self._applies = stock, method, applies
 
     def __get__(self, tensor: torch.Tensor | None, owner: type | None = None) -> Any:
-        if tensor is not None and views.is_view(tensor):
+        if tensor is not None and self._applies(tensor):
             return types.MethodType(self._method, tensor)
         return self.stock.__get__(tensor, owner)
 
@@ -101,4 +112,17 @@ class _OfViews:
         return hash(self.stock)
 
 
-never_compile(_OfViews.__get__)
+class _Attribute(_Method):
+    def __init__(self, stock: Any, hook: Callable[..., Any]) -> None:
+        super().__init__(stock.__set__, hook, applies=lambda _: False)
+        self.stock = stock
+
+    def __set__(self, tensor: torch.Tensor, value: Any) -> None:
+        self._method(tensor, value)
+
+    def __delete__(self, tensor: torch.Tensor) -> None:
+        self.stock.__delete__(tensor)
+
+
+never_compile(_Method.__get__)
+never_compile(_Attribute.__set__)
