@@ -296,3 +296,44 @@ def compiled_subclass(_net):
     torch.compiler.reset()
     compact = torch.compile(lambda x: x.contiguous() + 1, backend="eager", fullgraph=True)
     return compact(batch().t().as_subclass(Tagged))
+
+
+@covers("data_ptr")
+def addresses(net):
+    weight = next(net.parameters())
+    return (
+        weight[1].data_ptr() - weight.untyped_storage().data_ptr(),
+        weight.data_ptr() == weight.detach().numpy().ctypes.data,
+    )
+
+
+@covers("set_data", "type_name")
+def retyping(net):
+    weight = next(net.parameters())
+    weight.data = weight.data.type("torch.DoubleTensor")
+    with pytest.raises(RuntimeError) as refusal:
+        weight.data = weight.data.to("meta")
+    return weight.type(), weight.type(dtype=torch.half), str(refusal.value)
+
+
+@covers(
+    "torch.serialization._save",
+    "torch.serialization._legacy_save",
+    "torch.serialization._load",
+    "torch.serialization._legacy_load",
+    "torch.serialization.default_restore_location",
+    "torch.Tensor._reduce_ex_internal",
+    "torch._utils._restore_device_fake_mode",
+    "torch._utils._rebuild_device_tensor_from_cpu_tensor",
+    "save_and_load",
+)
+def files(net):
+    results = [
+        torch._utils._rebuild_device_tensor_from_cpu_tensor(batch(), torch.half, "cpu", True)
+    ]
+    for is_zip in (True, False):
+        file = io.BytesIO()
+        torch.save(net.state_dict(), file, _use_new_zipfile_serialization=is_zip)
+        for place in (None, "cpu", lambda storage, _: storage):
+            results.append(torch.load(io.BytesIO(file.getvalue()), place, weights_only=False))
+    return results

@@ -1,9 +1,12 @@
 """The private API for what holds a tensor's values: its buffer, its storage and its file."""
 
+import contextlib
 import re
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, NoReturn
 
 import torch
+from torch._weights_only_unpickler import _get_allowed_globals
 
 from torch_bridge._runtime import xla
 from torch_bridge._runtime.dispatcher import clone_unseen, dispatch_key, is_functional, unseen
@@ -50,3 +53,51 @@ def overwrites(result: torch.Tensor, before: torch.Tensor) -> None:
     """Tell torch_xla that `result` takes the place of `before`, and so may take its buffer."""
     with unseen(), dispatch_key(torch.DispatchKey.Functionalize, on=False):
         torch.ops.aten._propagate_xla_data.default(before, result)
+
+
+def key_of(storage: torch.UntypedStorage) -> int:
+    return storage._cdata
+
+
+def restorer(map_location: Any) -> Callable[[torch.UntypedStorage, str], torch.UntypedStorage]:
+    """What `torch.load` calls with each storage and the location that it was saved from."""
+    return torch.serialization._get_restore_location(map_location)
+
+
+def is_skipping_data() -> bool:
+    return torch.serialization._serialization_tls.skip_data
+
+
+def recipe_for_device(on_host: torch.Tensor, like: torch.Tensor) -> tuple[Any, ...]:
+    """What pickle stores for an XLA tensor."""
+    rebuild = torch._utils._rebuild_device_tensor_from_cpu_tensor
+    return rebuild, (on_host, like.dtype, str(like.device), like.requires_grad)
+
+
+def renewing_allowed_globals() -> contextlib.ExitStack:
+    """`weights_only` keeps the functions that it first found, and would go around a hook."""
+    _get_allowed_globals.cache_clear()
+    undo = contextlib.ExitStack()
+    undo.callback(_get_allowed_globals.cache_clear)
+    return undo
+
+
+def detach_from_graphs(leaf: torch.Tensor) -> bool:
+    """Whether no C++ will miss the contents of `leaf`. A graph that feeds its gradient raises."""
+
+    def refuse(_gradients: Any) -> NoReturn:
+        raise RuntimeError(
+            "a tensor's `.data` was moved to or from an XLA device after the forward pass, so this "
+            "backward pass cannot reach it. Move it before the forward pass."
+        )
+
+    owners = leaf._use_count  # type: ignore[attr-defined]
+    if owners() == 1:
+        return True
+    if not leaf.requires_grad or torch.is_inference_mode_enabled():
+        return False
+    accumulator = torch.autograd.graph.get_gradient_edge(leaf).node
+    if owners() != 2:
+        return False
+    accumulator.register_prehook(refuse)
+    return True
