@@ -37,6 +37,7 @@ running_statistics = Fix(
     "running_statistics",
     "batch norm's update of its running statistics reaches no tensor that shares their memory",
     dtypes=(torch.float32,),
+    needs=("batch_norm",),
     example=_statistics_example,
 )
 
