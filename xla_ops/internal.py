@@ -10,6 +10,7 @@ from xla_ops import _linalg as linalg
 from xla_ops import _normalization as normalization
 from xla_ops import _optimizers as optimizers
 from xla_ops import _special as special
+from xla_ops import _spectra as spectra
 from xla_ops._activations import gelu_slope
 from xla_ops._ctc import Paths
 from xla_ops._division import fmod
@@ -26,4 +27,5 @@ from xla_ops._promotion import accumulator, is_exact, widen
 from xla_ops._resizing import Step, resize, resize_backward
 from xla_ops._scans import cumprod_backward
 from xla_ops._scatter import is_dense, overwrite
+from xla_ops._spans import span, span_of_zeros
 from xla_ops._unfolding import col2im, fold, im2col, unfold

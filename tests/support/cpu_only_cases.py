@@ -5,6 +5,7 @@ import copy
 import io
 import pickle
 import pkgutil
+from unittest import mock
 
 import pytest
 import torch
@@ -17,6 +18,7 @@ CASES = {}
 # Functions of torch_xla that act on the device whatever they are given.
 NEED_A_DEVICE = {
     "torch_xla._XLAC._get_base_seed_as_tensor",
+    "torch_xla._dynamo.dynamo_bridge.UnsupportedNodesCollector.run_node",
     "torch_xla._dynamo.dynamo_bridge.extract_compiled_graph_helper",
     "torch_xla._XLAC._xla_get_rng_seed",
     "torch_xla._XLAC._xla_set_rng_seed",
@@ -222,6 +224,13 @@ def eager_mode(net):
         return net(batch())
 
 
+@covers("value_checks")
+def bad_indices_are_refused(net):
+    with pytest.raises(IndexError) as refusal:
+        net(batch())[torch.tensor([3])]
+    return str(refusal.value)
+
+
 @covers("torch_xla._XLAC._xla_mark_dynamic", "dynamic_shapes")
 def marking_is_refused(_net):
     with pytest.raises(RuntimeError) as refusal:
@@ -234,3 +243,119 @@ def replica_task(net):
     seen, task = [], pkgutil.resolve_name("torch_xla._internal.pjrt._SpawnFn")
     task(lambda _index, x, scale: seen.append(net(x) * scale), batch(), scale=2)()
     return seen
+
+
+@covers("donation")
+def writes_through_aliases(net):
+    saved = net.state_dict()
+    for weight in net.parameters():
+        weight.data.mul_(2)
+    return [x.view(-1) for x in saved.values()]
+
+
+@covers("torch.amp.GradScaler._unscale_grads_")
+def scaled_step(net):
+    scaler = torch.amp.GradScaler("cpu", growth_interval=1)
+    scaler.scale(net(batch()).square().sum()).backward()
+    scaler.step(torch.optim.SGD(net.parameters(), lr=0.1))
+    scaler.update()
+    return scaler.get_scale(), net.state_dict()
+
+
+@covers("torch._TorchCompileInductorWrapper.__call__")
+def default_backend(_net):
+    """Inductor itself is left out, since it needs a C++ compiler."""
+    torch.compiler.reset()
+    with mock.patch("torch._inductor.compile_fx.compile_fx", lambda graph, *_, **__: graph):
+        return torch.compile(lambda x: x.sin() + 1)(batch())
+
+
+@covers(
+    "torch.library.Library.impl",
+    "torch._ops._get_packet",
+    "torch._C._dispatch_has_kernel_for_dispatch_key",
+    "torch._higher_order_ops.auto_functionalize.do_auto_functionalize_v2",
+    "custom_op",
+)
+def custom_ops(_net):
+    @torch.library.custom_op("cpu_only::halve_", mutates_args=["x"])
+    def halve_(x: torch.Tensor) -> None:
+        x[1:].mul_(0.5)
+
+    halve_(x := batch())
+    torch.compiler.reset()
+    torch.compile(lambda x: halve_(x[1]), backend="aot_eager", fullgraph=True)(x)
+    return x
+
+
+@covers("contiguous", "as_strided")
+def layouts(net):
+    view = net(batch()).t()
+    return (
+        view.is_contiguous(),
+        view.contiguous().stride(),
+        view[1].storage_offset(),
+        view.reshape(-1),
+    )
+
+
+@covers("torch.autograd._engine_run_backward")
+def summed_gradients(net):
+    sum(weight.sum() for weight in net.parameters()).backward()
+    return [(weight.grad, weight.grad.stride()) for weight in net.parameters()]
+
+
+@covers("shallow_copy")
+def shallow_copies(net):
+    tensors = [*net.parameters(), *net.buffers(), batch().as_subclass(Tagged), batch().to_sparse()]
+    copies = [copy.copy(x) for x in tensors]
+    copies[0].detach().zero_()
+    return tensors[0], [(x.requires_grad, x.to_dense()) for x in copies]
+
+
+@covers("torch._dynamo.variables.builder.VariableBuilder.__call__")
+def compiled_subclass(_net):
+    torch.compiler.reset()
+    compact = torch.compile(lambda x: x.contiguous() + 1, backend="eager", fullgraph=True)
+    return compact(batch().t().as_subclass(Tagged))
+
+
+@covers("data_ptr")
+def addresses(net):
+    weight = next(net.parameters())
+    return (
+        weight[1].data_ptr() - weight.untyped_storage().data_ptr(),
+        weight.data_ptr() == weight.detach().numpy().ctypes.data,
+    )
+
+
+@covers("set_data", "type_name")
+def retyping(net):
+    weight = next(net.parameters())
+    weight.data = weight.data.type("torch.DoubleTensor")
+    with pytest.raises(RuntimeError) as refusal:
+        weight.data = weight.data.to("meta")
+    return weight.type(), weight.type(dtype=torch.half), str(refusal.value)
+
+
+@covers(
+    "torch.serialization._save",
+    "torch.serialization._legacy_save",
+    "torch.serialization._load",
+    "torch.serialization._legacy_load",
+    "torch.serialization.default_restore_location",
+    "torch.Tensor._reduce_ex_internal",
+    "torch._utils._restore_device_fake_mode",
+    "torch._utils._rebuild_device_tensor_from_cpu_tensor",
+    "save_and_load",
+)
+def files(net):
+    results = [
+        torch._utils._rebuild_device_tensor_from_cpu_tensor(batch(), torch.half, "cpu", True)
+    ]
+    for is_zip in (True, False):
+        file = io.BytesIO()
+        torch.save(net.state_dict(), file, _use_new_zipfile_serialization=is_zip)
+        for place in (None, "cpu", lambda storage, _: storage):
+            results.append(torch.load(io.BytesIO(file.getvalue()), place, weights_only=False))
+    return results

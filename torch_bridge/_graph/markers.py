@@ -15,7 +15,7 @@ from torch_bridge._runtime import state, xla
 # Each says how a setting that the hash leaves out now differs from its default, if it does.
 settings: list[Callable[[], str]] = []
 # Nothing may compute a device's tensors between our reading of their graph and its execution.
-_locks: dict[int, threading.RLock] = collections.defaultdict(threading.RLock)
+device_locks: dict[int, threading.RLock] = collections.defaultdict(threading.RLock)
 
 
 @contextlib.contextmanager
@@ -25,14 +25,14 @@ def marked(tensors: Sequence[torch.Tensor]) -> Iterator[list[torch.Tensor]]:
     if not on_xla:
         yield []
         return
-    with _locks[on_xla[0].device.index]:
+    with device_locks[on_xla[0].device.index]:
         yield _markers(wiring.digest_of(on_xla), on_xla[0].device)
 
 
 @contextlib.contextmanager
 def marked_step(device: torch.device) -> Iterator[list[torch.Tensor]]:
     """Keeps a marker alive, if one is needed, for a block that computes all live tensors."""
-    with _locks[device.index]:
+    with device_locks[device.index]:
         alive = _markers(wiring.digest_of_live(device), device)
         yield alive
 
@@ -42,7 +42,7 @@ def with_marked_result(results: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     pending = xla.pending(list(results))
     if not pending:
         return list(results)
-    with _locks[pending[0].device.index], xla.lazily():
+    with device_locks[pending[0].device.index], xla.lazily():
         name = _name(wiring.digest_of(results))
         marker = xla.named(name, pending[0]) if name else pending[0]
     return [

@@ -12,7 +12,20 @@ FUSED_ADAM = "torch.optim.adam._fused_adam"
 FUSED_ADAGRAD = "torch.optim.adagrad._fused_adagrad"
 PLAIN_ADAM = "torch.optim.adam._single_tensor_adam"
 OVERLAPPING_INPUTS = "torch._functorch._aot_autograd.runtime_wrappers.compute_overlapping_inputs"
+UNSCALE = "torch.amp.GradScaler._unscale_grads_"
+DEFAULT_BACKEND = "torch._TorchCompileInductorWrapper.__call__"
+FIND_OP = "torch._ops._get_packet"
+HAS_OWN_KERNEL = "torch._C._dispatch_has_kernel_for_dispatch_key"
+FUNCTIONALIZE_BY_BASES = "torch._higher_order_ops.auto_functionalize.do_auto_functionalize_v2"
+SAVE = "torch.serialization._save"
+SAVE_LEGACY = "torch.serialization._legacy_save"
+LOAD = "torch.serialization._load"
+LOAD_LEGACY = "torch.serialization._legacy_load"
+REDUCE_TENSOR = "torch.Tensor._reduce_ex_internal"
+FINISH_LOADED_TENSOR = "torch._utils._restore_device_fake_mode"
+REBUILD_DEVICE_TENSOR = "torch._utils._rebuild_device_tensor_from_cpu_tensor"
 DYNAMO = "torch._dynamo"
+TRACE_VALUE = "torch._dynamo.variables.builder.VariableBuilder.__call__"
 
 STEP_MARKER = "torch_xla._XLAC._xla_step_marker"
 COMPUTE_LIVE = "torch_xla._XLAC._xla_sync_live_tensors"
@@ -29,6 +42,15 @@ SEED_OPERAND = "torch_xla._XLAC._get_base_seed_as_tensor"
 MARK_DYNAMIC = "torch_xla._XLAC._xla_mark_dynamic"
 SPLIT_COMPILED = "torch_xla._dynamo.dynamo_bridge.extract_compiled_graph_helper"
 TRACE_COMPILED = "torch_xla._dynamo.dynamo_bridge.extract_graph_helper"
+TRY_NODE = "torch_xla._dynamo.dynamo_bridge.UnsupportedNodesCollector.run_node"
 EXPORT = "torch_xla.stablehlo._exported_program_to_stablehlo_bundle"
 NEW_SPAWNED_FUNCTION = "torch_xla._internal.pjrt._SpawnFn.__init__"
 WHILE_LOOP = "torch_xla.experimental.fori_loop._xla_while_loop_wrapper"
+# How the names start of the modules that run a function on stand-ins, to make a program of it.
+TRACERS = (
+    "torch_xla._dynamo.",
+    "torch_xla.stablehlo.",
+    "torch_xla.experimental.scan.",
+    "torch_xla.experimental.fori_loop.",
+    "torch_xla.experimental.gradient_accumulation.",
+)

@@ -158,7 +158,8 @@ def buffer_of(computed: torch.Tensor) -> int:
 
 def is_known_by_its_buffer(computed: torch.Tensor) -> bool:
     """A buffer names one tensor, by which torch.compile knows it for an input."""
-    [owner], _ = torch_xla()._XLAC._get_tensors_xla_device_data_node([computed])
+    # Named again, or the call would make a new tensor on the buffer, which under SPMD claims it.
+    [owner], _ = torch_xla()._XLAC._get_tensors_xla_device_data_node([computed], [computed])
     return owner == creation_order(computed)
 
 

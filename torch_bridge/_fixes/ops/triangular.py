@@ -75,6 +75,7 @@ solve_triangular = host_op(
 def _linalg_solve_triangular(
     self: torch.Tensor, B: torch.Tensor, upper: bool, left: bool, unitriangular: bool
 ) -> torch.Tensor:
+    B = B.to(self.dtype)  # as the CPU does
     if left:
         return _solve(self, B, upper, unitriangular)
     return _solve(self.mT, B.mT, not upper, unitriangular).mT

@@ -86,12 +86,11 @@ def _to_host(stock: Kernel, tensors: Sequence[torch.Tensor]) -> list[torch.Tenso
     ]
 
 
-def _compute_before_leaving(x: torch.Tensor, device: torch.device | None) -> None:
+def _compute_before_leaving(x: Any, device: torch.device | None) -> None:
     """Or torch_xla would compute it from C++, on the way to the host or to another chip."""
-    leaves = device is not None and (
-        device.type != "xla" or device.index not in (None, x.device.index)
-    )
-    if leaves and xla.pending([x]):
+    if device is None or not is_on_xla(x):  # `copy_` also takes a number
+        return
+    if (device.type != "xla" or device.index not in (None, x.device.index)) and xla.pending([x]):
         xla.compute([x], wait=True)
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from types import ModuleType
 from typing import Any
 
@@ -119,15 +119,13 @@ def _withdraw() -> None:
     torch.get_device_module.cache_clear()
 
 
-@contextlib.contextmanager
-def _as_torch_xla() -> Iterator[None]:
+def _as_torch_xla() -> contextlib.ExitStack:
     """A module that the program has put there stays."""
     if vars(torch).setdefault("xla", _module) is _module:
         sys.modules["torch.xla"] = _module
-    try:
-        yield
-    finally:
-        _withdraw()
+    undo = contextlib.ExitStack()
+    undo.callback(_withdraw)
+    return undo
 
 
 def _example(x: torch.Tensor) -> bool:

@@ -118,8 +118,8 @@ def test_the_rewired_steps_go_wrong_without_the_fix(way, device):
 def test_a_build_whose_nodes_we_cannot_read(way, device, monkeypatch):
     monkeypatch.setattr(wiring.nodes, "is_known_build", lambda: False)
     with contextlib.ExitStack() as undo:
-        undo.callback(wiring._upload_kind.cache_clear)
-        wiring._upload_kind.cache_clear()
+        undo.callback(wiring.upload_kind.cache_clear)
+        wiring.upload_kind.cache_clear()
         with pytest.warns(RuntimeWarning, match="not one of the published builds"):
             assert wrong_steps(way, device, seed=0, steps=4) == 0
 
@@ -229,8 +229,8 @@ REWIRED = """
     place = lambda x: spmd.mark_sharding(x.to("xla"), mesh, ("rows",)).global_tensor
     check(place)
     run = torch.compile(lambda p, q, k, first: (p - q) * (p if first else q) * k, backend="openxla")
-    p, q = torch.arange(8.0), torch.ones(8)
     for k, first in (2.0, True), (3.0, False), (4.0, True), (5.0, True):
+        p, q = torch.arange(8.0) + k, torch.ones(8) * k
         torch_xla.debug.metrics.clear_all()
         result = run(place(p), place(q), torch.tensor(k).to("xla"), first)
         assert torch.equal(result.cpu(), (p - q) * (p if first else q) * k)
