@@ -37,7 +37,8 @@ def device() -> torch.device:
 
 def device_named(name: str) -> torch.device:
     """The device that torch_xla's own functions mean by `name`; by "", this thread's."""
-    return torch.device(name or torch_xla()._XLAC._xla_get_default_device())
+    with torch._C.DisableTorchFunction():  # a mode may redirect devices, as `compare`'s does
+        return torch.device(name or torch_xla()._XLAC._xla_get_default_device())
 
 
 def ordinal_of(device: torch.device) -> int:

@@ -4,11 +4,13 @@ from typing import Any
 
 import torch
 
+from torch_bridge._dispatch.blame import passing_on
 from torch_bridge._dispatch.dtypes import FLOATS, INTEGERS
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._dispatch.schema import positional
 from torch_bridge._fixes.arguments import aten
 from torch_bridge._graph.scalars import Number
+from torch_bridge._graph.splice import is_on_xla
 from torch_bridge._runtime.dispatcher import OpOverload
 
 arange = Fix(
@@ -53,6 +55,23 @@ def _linspace(
     if real and (dtype is None or dtype.is_floating_point):
         return stock(start, end, steps, dtype, layout, device, pin_memory)
     return torch.linspace(start, end, steps, dtype=dtype, device="cpu").to(device)
+
+
+@linspace.wrap(
+    *(
+        getattr(op, bounds)
+        for op in (aten.linspace, aten.logspace)
+        for bounds in ("Tensor_Tensor", "Tensor_Scalar", "Scalar_Tensor")
+    ),
+    key="Functionalize",
+)
+def _for_the_host(op: OpOverload, stock: Kernel, start: Any, end: Any, *options: Any) -> Any:
+    """Bounds on the device would make a result on the host one that raises when it is used."""
+    device = options[-2]
+    if not (is_on_xla(start) or is_on_xla(end)) or (device is not None and device.type == "xla"):
+        return stock(start, end, *options)
+    bounds = [bound.cpu() if is_on_xla(bound) else bound for bound in (start, end)]
+    return passing_on(positional(op))(*bounds, *options)
 
 
 kaiser_window = Fix(

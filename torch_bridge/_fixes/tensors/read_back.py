@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from torch_bridge._dispatch.blame import passing_on
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._graph.scalars import Number, as_tensor
 from torch_bridge._graph.splice import is_beyond_device, is_on_xla
@@ -49,7 +50,8 @@ def _to_copy(
         return xla.to_host([self])[0].to(device, dtype)
     _compute_before_leaving(self, device)
     result = torch.empty(0, dtype=dtype or self.dtype, layout=layout, device=device)
-    return aten._copy_from(self, result).to(memory_format=memory_format or torch.preserve_format)
+    result = passing_on(aten._copy_from)(self, result)  # the device reports its errors here
+    return result.to(memory_format=memory_format or torch.preserve_format)
 
 
 @read_back.wrap(aten.copy.default)
