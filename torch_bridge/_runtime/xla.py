@@ -157,11 +157,12 @@ def buffer_of(computed: torch.Tensor) -> int:
     return torch_xla()._XLAC._get_tensors_handle([computed])[0]
 
 
-def is_known_by_its_buffer(computed: torch.Tensor) -> bool:
-    """A buffer names one tensor, by which torch.compile knows it for an input."""
-    # Named again, or the call would make a new tensor on the buffer, which under SPMD claims it.
-    [owner], _ = torch_xla()._XLAC._get_tensors_xla_device_data_node([computed], [computed])
-    return owner == creation_order(computed)
+def known_by_its_buffer(computed: torch.Tensor) -> torch.Tensor:
+    """A buffer names one tensor, by which torch.compile knows it for an input.
+
+    This gives `computed` if it is that one, and else a new tensor that will take its place.
+    """
+    return torch_xla()._XLAC._get_tensors_xla_device_data_node([computed], [computed])[1][0]
 
 
 def shardings_of(tensors: list[torch.Tensor]) -> Any:

@@ -114,10 +114,11 @@ def _trace_with_distinct_inputs(stock: Kernel, module: Any, traced: dict[Any, An
 def _with_own_buffer(x: torch.Tensor, seen: set[int]) -> torch.Tensor:
     if not x.ndim:
         return xla.upload(x.detach().cpu(), x.device).requires_grad_(x.requires_grad)
-    buffer = xla.buffer_of(x)
-    is_shared = buffer in seen or not xla.is_known_by_its_buffer(x)
+    if (buffer := xla.buffer_of(x)) in seen:
+        return x.clone()
     seen.add(buffer)
-    return x.clone() if is_shared else x
+    known = xla.known_by_its_buffer(x)
+    return x if known is x else known.requires_grad_(x.requires_grad)
 
 
 @graph_identity.wrap(targets.SET_EAGER_MODE)
