@@ -16,7 +16,7 @@ from torch_bridge._graph.parameter_groups import (
     step_group,
 )
 from torch_bridge._graph.splice import is_downcasting, is_on_xla
-from torch_bridge._runtime import targets, xla
+from torch_bridge._runtime import state, targets, xla
 from torch_bridge._runtime.dispatcher import is_tracing_without_data
 from xla_ops.internal import optimizers
 
@@ -52,18 +52,21 @@ def _counting_on_host(stock: Kernel, *lists: Any, **options: Any) -> None:
     params, *_, steps = lists
     if torch.compiler.is_compiling() or not any(map(is_on_xla, params)):
         return stock(*lists, **options)
-    distinct = {id(step): step for step in steps}
-    if len(distinct) == len(steps) and not is_downcasting():
+    if len(set(map(id, steps))) == len(steps) and not is_downcasting():
         return stock(*lists, **options)
-    if held := [step for step in distinct.values() if is_on_xla(step)]:
-        for step, count in zip(held, torch.stack(held).cpu(), strict=True):
-            torch.utils.swap_tensors(step, count.clone())
+    _move_to_host(steps)
     # torch would take a skipped step off the counts on the device.
     if (found_inf := options.get("found_inf")) is not None:
         if found_inf.item():
             return None
         options["found_inf"] = None
     return stock(*lists, **options)
+
+
+def _move_to_host(steps: Tensors) -> None:
+    if held := list({id(step): step for step in steps if is_on_xla(step)}.values()):
+        for step, count in zip(held, xla.to_host(held), strict=True):
+            state.take_contents(step, count.clone())
 
 
 @fused.wrap("torch.optim.Optimizer.load_state_dict")
@@ -110,10 +113,10 @@ def _plain_adam(stock: Kernel, *lists: Any, **options: Any) -> None:
         or not params
         or any(isinstance(scale, torch.Tensor) for scale in scales)
         or not all(_is_plain(x) and x.device == params[0].device for x in (*params, *grads))
-        or any(map(is_on_xla, steps))
         or shares_memory(lists)
     ):
         return stock(*lists, **options)
+    _move_to_host(steps)  # where `map_location` has taken them away, so a resumed run rounds alike
     aten._foreach_add_(steps, 1)
     values: list[Any] = [*lists, *scales, options["amsgrad"], options["maximize"], None, None]
     _adam(options["decoupled_weight_decay"], *values)
