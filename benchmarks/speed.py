@@ -101,7 +101,9 @@ def ops_table(cases: list[Case]) -> None:
         )
     for on_host, group in ratios.items():
         place, mean = "host" if on_host else "device", statistics.geometric_mean(group)
-        print(f"\nOver the {len(group)} that stock runs on the {place}: {mean:.2f} of its time.")
+        slower, median = sum(ratio > 1 for ratio in group), statistics.median(group)
+        print(f"\nOf the {len(group)} that stock runs on the {place}, {slower} are slower.")
+        print(f"The median ratio is {median:.2f}, and the geometric mean {mean:.2f}.")
 
 
 def tracing_table(cases: list[Case]) -> None:

@@ -73,7 +73,7 @@ def _computing_rule(binding: Binding, fix: str, strict: bool, beneath: Kernel) -
     return rule
 
 
-@functools.cache
+@functools.lru_cache(maxsize=2**12)  # bounded, as some layers beneath come and go at every step
 def _wrapping_rule(binding: Binding, fix: str, beneath: Kernel) -> Kernel:
     wants, function = schema.leading_parameters(binding.function), binding.function
     stock, has_keys = passing_on(beneath), binding.key != "XLA"
