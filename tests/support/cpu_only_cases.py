@@ -155,7 +155,8 @@ def generators(_net):
         type(source) in {torch.Generator},
         pickle.loads(pickle.dumps(torch.Generator)) is torch.Generator,
         repr(torch.Generator),
-        pickle.dumps(source).partition(b"device")[0],
+        # Later protocols begin with a length, which counts the digits of a storage's address.
+        pickle.dumps(source, protocol=3).partition(b"device")[0],
     )
 
 

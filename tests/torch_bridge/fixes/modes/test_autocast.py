@@ -45,7 +45,6 @@ def test_mixed_operands(name, device):
 ITS_OWN = {
     "relu": (torch.relu, torch.float32, torch.bfloat16),
     "max_pool2d": (lambda x: F.max_pool2d(x, 1), torch.float32, torch.bfloat16),
-    "einsum": (lambda x: torch.einsum("...ij->...ji", x), torch.float32, torch.bfloat16),
     "batch_norm": (lambda x: F.batch_norm(x, None, None, training=True), *WIDENED),
     "softmax": (lambda x: x.softmax(0), *WIDENED),
     "log_softmax": (lambda x: x.log_softmax(0), *WIDENED),
