@@ -32,6 +32,7 @@ COMPILED_IN = {"unfold.default-step", "unfold_copy.default-step"}
 ELSEWHERE = r"_fused_|_ctc_|nested|padded|segment_reduce|upsample|backward"
 ONES = torch.ones(4, 4)
 CALLS = {
+    aten._amp_update_scale.default: [ONES[0, :1], ONES[0, :1].int(), ONES[0, :1], 2.0, 0.5, 9],
     aten.bernoulli.p: [ONES, 0.5, None],
     aten.geometric_.default: [ONES, 0.5, None],
     aten.histc.default: [ONES, 4, -4.0, 4.0],
@@ -41,6 +42,15 @@ CALLS = {
     aten.kaiser_window.periodic: [4, True, *FACTORY],
     aten.kaiser_window.beta: [4, True, 2.0, *FACTORY],
     aten.linspace.default: [-4.0, 4.0, 4, *FACTORY],
+    **{
+        getattr(op, overload): [*bounds, 4, *base, *FACTORY]
+        for op, base in [(aten.linspace, []), (aten.logspace, [10.0])]
+        for overload, bounds in [
+            ("Tensor_Tensor", [-ONES[0, 0], ONES[0, 0]]),
+            ("Tensor_Scalar", [ONES[0, 0], 4.0]),
+            ("Scalar_Tensor", [4.0, ONES[0, 0]]),
+        ]
+    },
 }
 
 

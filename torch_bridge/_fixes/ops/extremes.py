@@ -28,6 +28,7 @@ def _pairwise(op: Callable[..., torch.Tensor], x: torch.Tensor) -> tuple[torch.T
 amax = Fix(
     "amax",
     "starts from `finfo.min`; does not reduce without `dim`",
+    needs=("mul", "div"),  # for its gradient
     example=lambda x: (with_gradient(lambda x: x.amax(1))(x), x[1:].amax()),
 )
 
@@ -83,6 +84,7 @@ def _fmax(self: Array, other: Array) -> Array:
 amin = Fix(
     "amin",
     "starts from `finfo.max`; does not reduce without `dim`",
+    needs=("mul", "div"),
     example=lambda x: (with_gradient(lambda x: _mirrored(x).amin(1))(x), _mirrored(x)[1:].amin()),
 )
 

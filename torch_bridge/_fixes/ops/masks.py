@@ -25,7 +25,7 @@ def _assigned(x: torch.Tensor) -> torch.Tensor:
     return result
 
 
-mask_assignment = host_op("mask_assignment", example=with_gradient(_assigned))
+mask_assignment = host_op("mask_assignment", needs=("cumsum",), example=with_gradient(_assigned))
 
 
 @mask_assignment.wrap(aten.index_put_.default, key="AutogradXLA")

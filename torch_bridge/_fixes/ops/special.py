@@ -29,7 +29,7 @@ lgamma = host_op("lgamma", example=torch.lgamma)
 digamma = host_op("digamma", example=torch.digamma)
 polygamma = host_op("polygamma", example=lambda x: x[3].polygamma(2))
 exp2 = host_op("exp2", example=lambda x: x[3].exp2())
-sinc = host_op("sinc", example=lambda x: (x[0] / 4).clamp(max=2).sinc())
+sinc = host_op("sinc", example=lambda x: (x[0] / 4).masked_fill(x[0] > 8, 2).sinc())
 bessel = host_op(
     "bessel",
     dtypes=FLOATS,

@@ -6,7 +6,7 @@ import torch
 
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._fixes.arguments import aten
-from torch_bridge._graph.splice import is_on_xla
+from torch_bridge._graph.splice import is_downcasting, is_on_xla
 from torch_bridge._runtime import amp, targets
 
 # The reciprocal of a larger float32 is subnormal, which the device takes for 0.
@@ -30,6 +30,8 @@ grad_scaler = Fix(
 @grad_scaler.wrap(aten._amp_update_scale.default)
 def _update_scale(stock: Kernel, self: torch.Tensor, *others: Any) -> tuple[torch.Tensor, ...]:
     scale, growth_tracker = stock(self, *others)
+    if is_downcasting():  # the node then claims one dtype and gives another, which `isinf` refuses
+        return scale, growth_tracker
     return torch.where(scale.isinf(), self, scale), growth_tracker
 
 
