@@ -34,6 +34,7 @@ ONES = torch.ones(4, 4)
 CALLS = {
     aten._amp_update_scale.default: [ONES[0, :1], ONES[0, :1].int(), ONES[0, :1], 2.0, 0.5, 9],
     aten.bernoulli.p: [ONES, 0.5, None],
+    aten.select.int: [ONES, 0, 2],
     aten.geometric_.default: [ONES, 0.5, None],
     aten.histc.default: [ONES, 4, -4.0, 4.0],
     aten.multinomial.default: [ONES, 2, False, None],

@@ -114,6 +114,10 @@ def test_the_rewired_steps_go_wrong_without_the_fix(way, device):
         assert any(wrong_steps(way, device, seed, steps=4) for seed in range(5))
 
 
+def test_this_builds_nodes_are_read_directly(device):
+    assert wiring.upload_kind() is not None
+
+
 @pytest.mark.parametrize("way", ["sync", "saving", "eager"])
 def test_a_build_whose_nodes_we_cannot_read(way, device, monkeypatch):
     monkeypatch.setattr(wiring.nodes, "is_known_build", lambda: False)
