@@ -16,6 +16,8 @@ from torch_bridge._runtime import state, xla
 settings: list[Callable[[], str]] = []
 # Nothing may compute a device's tensors between our reading of their graph and its execution.
 device_locks: dict[int, threading.RLock] = collections.defaultdict(threading.RLock)
+# The devices that are now computing all live tensors, of which none takes another's place.
+overwriting_nothing: set[int] = set()
 
 
 @contextlib.contextmanager
@@ -33,8 +35,14 @@ def marked(tensors: Sequence[torch.Tensor]) -> Iterator[list[torch.Tensor]]:
 def marked_step(device: torch.device) -> Iterator[list[torch.Tensor]]:
     """Keeps a marker alive, if one is needed, for a block that computes all live tensors."""
     with device_locks[device.index]:
-        alive = _markers(wiring.digest_of_live(device), device)
-        yield alive
+        digest, may_overwrite = wiring.digest_of_live(device)
+        alive = _markers(digest, device)
+        if not may_overwrite:
+            overwriting_nothing.add(device.index)
+        try:
+            yield alive
+        finally:
+            overwriting_nothing.discard(device.index)
 
 
 def with_marked_result(results: Sequence[torch.Tensor]) -> list[torch.Tensor]:

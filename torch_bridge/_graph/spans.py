@@ -179,7 +179,8 @@ def _in_graph(roots: list[int], candidates: list[_Followed[Tag]]) -> list[_Follo
     if not by_node:
         return []
     # In post-order, all that the roots need comes before the last of them.
-    places = nodes.edges(np.array([*roots, *by_node]))[1][-len(roots) - len(by_node) :]
+    ends = np.array([*roots, *by_node])
+    places = nodes.edges(nodes.post_order(ends), ends)[1][-len(ends) :]
     last = places[: len(roots)].max()
     by_place = dict(zip(places[len(roots) :].tolist(), by_node.values(), strict=True))
     return [by_place[place] for place in sorted(by_place) if place <= last]

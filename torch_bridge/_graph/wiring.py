@@ -19,8 +19,8 @@ from torch_bridge._graph.splice import is_on_xla
 from torch_bridge._runtime import nodes, xla
 from torch_bridge._runtime.dispatcher import clone_unseen, is_functional
 
-# The digest of a graph in which nothing is used twice. Its hash does say all there is.
-TREE = ""
+# The hash says all there is of a graph that has a single upload, or uses nothing twice.
+UNAMBIGUOUS = ""
 
 
 def digest_of(tensors: Sequence[torch.Tensor]) -> str | None:
@@ -38,21 +38,24 @@ def digest_of(tensors: Sequence[torch.Tensor]) -> str | None:
     return _digest_of_nodes(np.array([node for _, node in with_node.values()])[is_result])
 
 
-def digest_of_live(device: torch.device) -> str | None:
-    """For the graph that `sync()` would compute now, or None if there is none."""
+def digest_of_live(device: torch.device) -> tuple[str | None, bool]:
+    """For what `sync()` would compute now, if anything, and whether it may overwrite a tensor."""
     upload = upload_kind()
     if upload is None:
-        return digest_of(tensors_on_heap(device))
-    _, roots, is_cloned = nodes.unsynced(device)
-    return _digest_of_nodes(roots[is_cloned | (nodes.kinds(roots) != upload)])
+        return digest_of(tensors_on_heap(device)), True
+    _, roots, is_cloned, may_overwrite = nodes.unsynced(device)
+    return _digest_of_nodes(roots[is_cloned | (nodes.kinds(roots) != upload)]), may_overwrite
 
 
 def _digest_of_nodes(roots: nodes.Addresses) -> str | None:
     if not len(roots):
         return None
-    counts, used = nodes.edges(roots)
+    graph = nodes.post_order(roots)
+    if np.count_nonzero(nodes.kinds(graph) == upload_kind()) < 2:
+        return UNAMBIGUOUS
+    counts, used = nodes.edges(graph, roots)
     if len(used) == len(counts):
-        return TREE
+        return UNAMBIGUOUS
     return _hashed(np.concatenate([[len(counts)], counts, used]).astype(np.int32).tobytes())
 
 
@@ -105,7 +108,7 @@ def _self_test() -> int:
     if unsynced.nodes[ours].tolist() != roots or unsynced.is_cloned[ours].tolist() != [False, True]:
         raise AssertionError("tensors have other fields")
     operands = [int(place) for place in re.findall(r"%(\d+)[,)]", xla.graph_text(made[:1]))]
-    counts, used = nodes.edges(np.array(roots[:1]))
+    counts, used = nodes.edges(nodes.post_order(np.array(roots[:1])), np.array(roots[:1]))
     computed, upload, other_upload = nodes.kinds(np.array([*roots, xla.node_of(p)]))
     if (counts.tolist(), used.tolist()) != ([0, 0, 4], [*operands, 2]):
         raise AssertionError("nodes have other edges")

@@ -33,11 +33,16 @@ _KNOWN_BUILD = (
 _KNOWN_PYTHONS = {(3, 11), (3, 12), (3, 13)}
 # Places of fields, in words of 8 bytes: in an XLATensor, in its Data, and in a Node.
 _DATA = 2
-_HANDLE, _NODE, _ORDINAL, _ID, _VIEW, _ALIAS_ID, _IS_CLONED = 1, 3, 10, 11, 13, 18, 19
+_HANDLE, _NODE, _ORDINAL, _ID, _GENERATION, _VIEW = 1, 3, 10, 11, 12, 13
+_ALIAS_ID, _IS_CLONED = 18, 19
 _KIND, _OPERANDS = 1, 18
+_WORDS_OF_DATA = np.arange(_IS_CLONED + 1) - 1
 # In the Node of an upload, in its buffer, and in the buffer's Info.
 _BUFFER, _INFO, _OWNER = 77, 14, 1
 
+_ALL_MEMORY = SimpleNamespace(
+    __array_interface__={"data": (8, True), "shape": (2**44,), "typestr": "<i8", "version": 3}
+)
 _POINTER, _TRIPLE = ctypes.c_void_p, ctypes.c_int64 * 3
 _EXECUTOR = "_ZN9torch_xla16XLAGraphExecutor"
 
@@ -91,6 +96,7 @@ class Unsynced(NamedTuple):
     ids: np.ndarray
     nodes: Addresses
     is_cloned: np.ndarray
+    may_overwrite: bool  # false if each is still the new tensor that an op made
 
 
 class Holdings(NamedTuple):
@@ -115,17 +121,31 @@ def kinds(nodes: Addresses) -> np.ndarray:
 
 
 def unsynced(device: torch.device) -> Unsynced:
-    native = _native()
-    with _live(device) as slots:
-        tensors = _field(slots, 0)
-        data = _field(tensors, _DATA)
-        nodes = _field(data, _NODE)
+    """Every `sync()` pays for this, so it makes as few calls of NumPy as it can."""
+    native, ordinal, memory = _native(), xla.ordinal_of(device), _memory()
+    live = native.live_tensors(native.executor(), None)
+    try:
+        begin, end, _ = live.words
+        tensors = memory[begin // 8 - 1 : end // 8 - 1] if begin else np.empty(0, np.int64)
+        data = memory[(tensors >> 3) + (_DATA - 1)] >> 3
         # With XLA_DISABLE_FUNCTIONALIZATION, a view holds its node, and may have to renew it.
-        for index in np.flatnonzero(_field(data, _VIEW)):
-            nodes[index], owners, _ = native.value_of(int(tensors[index])).words
-            native.disown(owners)
-        chosen = (_field(data, _HANDLE) == 0) & (nodes != 0)
-        return Unsynced(_field(data[chosen], _ID), nodes[chosen], _are_cloned(data[chosen]))
+        of_views = {}
+        for index in memory[data + (_VIEW - 1)].nonzero()[0]:
+            if memory[data[index] + _ORDINAL - 1] == ordinal:
+                of_views[data[index]], owners, _ = native.value_of(int(tensors[index])).words
+                native.disown(owners)
+        data = data[memory[data + (_HANDLE - 1)] == 0]
+        words = memory[data[:, None] + _WORDS_OF_DATA]
+    finally:
+        native.free_tensors(ctypes.byref(live))
+    if of_views:
+        words[:, _NODE] = [of_views.get(*pair) for pair in zip(data, words[:, _NODE], strict=True)]
+    words = words[(words[:, _ORDINAL] == ordinal) & (words[:, _NODE] != 0)].T
+    is_written = (words[_ALIAS_ID] != words[_ID]) | (words[_GENERATION] != 1)
+    may_overwrite = bool(of_views or np.count_nonzero(is_written))
+    return Unsynced(
+        words[_ID], words[_NODE], words[_IS_CLONED].astype(np.uint8) != 0, may_overwrite
+    )
 
 
 def holdings(device: torch.device, upload_kind: int) -> Holdings:
@@ -157,12 +177,18 @@ def tensors_with(ids: np.ndarray, device: torch.device) -> list[torch.Tensor]:
     return found
 
 
-def edges(roots: Addresses) -> tuple[np.ndarray, np.ndarray]:
-    """With the nodes in post-order: how many operands each has, and which, and then the roots."""
+def post_order(roots: Addresses) -> Addresses:
+    """The nodes of a graph, each after its operands."""
     native, roots = _native(), np.ascontiguousarray(roots, np.int64)
-    found = native.post_order(roots.ctypes.data, len(roots))
-    nodes = _elements(found)
-    native.free(found.words[0])
+    found = native.post_order(roots.tobytes(), len(roots))
+    begin, end, _ = found.words
+    nodes = np.frombuffer(ctypes.string_at(begin, end - begin), np.int64)
+    native.free(begin)
+    return nodes
+
+
+def edges(nodes: Addresses, roots: Addresses) -> tuple[np.ndarray, np.ndarray]:
+    """For `nodes` in post-order: how many operands each has, and which, and then the roots."""
     first = _field(nodes, _OPERANDS)
     counts = (_field(nodes, _OPERANDS + 1) - first) // 16  # an operand is a node and an index
     before = counts.cumsum() - counts
@@ -189,13 +215,12 @@ def _are_cloned(data: Addresses) -> np.ndarray:
 
 
 def _field(objects: Addresses, word: int) -> np.ndarray:
-    # Made anew each time, so that no debugger or profiler finds an array of all memory to print.
-    memory = {"data": (8, True), "shape": (2**44,), "typestr": "<i8", "version": 3}
-    return np.asarray(SimpleNamespace(__array_interface__=memory))[(objects >> 3) + (word - 1)]
+    return _memory()[(objects >> 3) + (word - 1)]
 
 
-def _elements(vector: _Returned) -> Addresses:
-    return _field(np.arange(vector.words[0], vector.words[1], 8), 0)
+def _memory() -> np.ndarray:
+    """Every word from the address 8 on. It is never kept, or a debugger would try to print it."""
+    return np.asarray(_ALL_MEMORY)
 
 
 @functools.cache

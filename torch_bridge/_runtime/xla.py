@@ -37,8 +37,13 @@ def device() -> torch.device:
 
 def device_named(name: str) -> torch.device:
     """The device that torch_xla's own functions mean by `name`; by "", this thread's."""
+    return _parsed(name or torch_xla()._XLAC._xla_get_default_device())
+
+
+@functools.cache
+def _parsed(name: str) -> torch.device:
     with torch._C.DisableTorchFunction():  # a mode may redirect devices, as `compare`'s does
-        return torch.device(name or torch_xla()._XLAC._xla_get_default_device())
+        return torch.device(name)
 
 
 def ordinal_of(device: torch.device) -> int:

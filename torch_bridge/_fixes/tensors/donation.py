@@ -17,6 +17,7 @@ from torch_bridge._dispatch.kernels import ruled
 from torch_bridge._dispatch.stacks import Height
 from torch_bridge._fixes.arguments import aten
 from torch_bridge._graph import buffers
+from torch_bridge._graph.markers import overwriting_nothing
 from torch_bridge._graph.splice import is_on_xla
 from torch_bridge._runtime import state, storage, targets, xla
 from torch_bridge._runtime.dispatcher import OpOverload
@@ -47,6 +48,9 @@ class _LostBuffers:
     def __init__(self) -> None:
         self._lost: dict[torch.device, np.ndarray] = {}
         self._rules: contextlib.ExitStack | None = None
+
+    def are_held(self) -> bool:
+        return self._rules is not None
 
     def update(self, device: torch.device, holders: buffers.Holders) -> None:
         if not (len(holders.stale) or self._rules):
@@ -94,9 +98,11 @@ donation = Fix(
 @donation.wrap(targets.STEP_MARKER, targets.COMPUTE_LIVE)
 def _compute_all(stock: Kernel, device: str = "", *args: Any, **kwargs: Any) -> None:
     named = xla.device_named(device)
+    if named.index in overwriting_nothing and not _lost_buffers.are_held():
+        return stock(device, *args, **kwargs)
     holders = buffers.holders(named)
     _lost_buffers.update(named, holders)
     # They are the newest tensors, so theirs are the last claims, and nothing has overwritten them.
     claimants = [storage.claimant(x) for x in holders.at_risk]
     stock(device, *args, **kwargs)
-    claimants.clear()
+    return claimants.clear()
