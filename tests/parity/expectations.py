@@ -58,7 +58,7 @@ class Expectations(NamedTuple):
         known = self.known_fault(result.op, result.column, result.seed)
         if verdict.tried and not verdict.matches and not known:
             yield verdict.first_fault
-        if known and verdict.status != "wrong":
+        if known and verdict.status != ("raises" if known.reason.startswith("Raises") else "wrong"):
             yield f"is in {KNOWN_FAULTS.name}, but its status is now {verdict.status}"
         if unlisted := [op for op in verdict.fallbacks if op not in self.host_ops]:
             yield f"leaves the device for {', '.join(unlisted)}; see {HOST_OPS.name}"

@@ -15,7 +15,7 @@ from torch_bridge._runtime import xla
 
 diagonal = Fix(
     "diagonal",
-    "takes the last two dimensions when asked for the first two",
+    "takes the last two dimensions when asked for the first two; fails to write an empty one",
     example=lambda x: (x.view(2, 3, 4).diagonal(1), x.view(2, 3, 4).diagonal_scatter(x[:, :2], 1)),
 )
 
@@ -33,6 +33,17 @@ def _is_leading(self: torch.Tensor, dim1: int, dim2: int) -> bool:
 def _diagonal(stock: Kernel, *values: Any) -> torch.Tensor:
     *tensors, offset, dim1, dim2 = values
     return stock(*tensors, -offset, dim2, dim1)
+
+
+@diagonal.wrap(aten.diagonal_scatter.default)
+def _diagonal_scatter(stock: Kernel, self: torch.Tensor, src: torch.Tensor, *place: int) -> Any:
+    """torch_xla cannot lower a write to a diagonal that lies outside the matrix."""
+    if (
+        not src.numel()
+        and src.shape == self.new_empty(self.shape, device="meta").diagonal(*place).shape
+    ):
+        return self.clone()
+    return stock(self, src, *place)
 
 
 pixel_shuffle = Fix(

@@ -74,3 +74,11 @@ def test_matches_the_cpu(program, device):
 @pytest.mark.parametrize("bounds", [(0, 1, 1 / 93), (1, -1, -0.1), (0.5, 4), (2.5,)])
 def test_arange(bounds, device):
     assert torch.equal(torch.arange(*bounds, device=device).cpu(), torch.arange(*bounds))
+
+
+@pytest.mark.parametrize("offset", [-1, 2])
+def test_a_write_to_an_empty_diagonal(offset, device, fixes):
+    x = torch.arange(6.0).view(1, 2, 3)
+    moved = x.to(device)
+    moved.diagonal(offset).fill_(-1)
+    assert torch.equal(moved.cpu(), x)
