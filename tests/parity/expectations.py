@@ -12,7 +12,7 @@ HOST_OPS = Path(__file__).with_name("host_ops.txt")
 
 
 class KnownFault(NamedTuple):
-    """A cell that must give a wrong value on `seeds` (on all, if None)."""
+    """A cell that must fail on `seeds` (on all, if None)."""
 
     op: str
     column: str
