@@ -179,11 +179,9 @@ def _in_graph(roots: list[int], candidates: list[_Followed[Tag]]) -> list[_Follo
     if not by_node:
         return []
     # In post-order, all that the roots need comes before the last of them.
-    ends = np.array([*roots, *by_node])
-    places = nodes.edges(nodes.post_order(ends), ends)[1][-len(ends) :]
-    last = places[: len(roots)].max()
-    by_place = dict(zip(places[len(roots) :].tolist(), by_node.values(), strict=True))
-    return [by_place[place] for place in sorted(by_place) if place <= last]
+    graph = nodes.post_order(np.array([*roots, *by_node]))
+    needed = graph[: np.flatnonzero(np.isin(graph, roots))[-1] + 1]
+    return [by_node[node] for node in needed[np.isin(needed, list(by_node))].tolist()]
 
 
 def _table(used: list[_Followed[Tag]]) -> Table[Tag] | None:

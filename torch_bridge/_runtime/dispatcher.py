@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch._C._dynamo.eval_frame import _FrameAction, _FrameExecStrategy, set_code_exec_strategy
-from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 from torch._prims_common import (
     ELEMENTWISE_TYPE_PROMOTION_KIND,
@@ -24,7 +23,6 @@ __all__ = [
     "OpOverload",
     "TorchDispatchMode",
     "canonicalize_dims",
-    "decomposition_table",
     "dispatch_modes",
     "keystr",
     "tree_flatten_with_path",

@@ -125,9 +125,10 @@ def named(name: str, *operands: torch.Tensor) -> torch.Tensor:
     """The first of `operands`, through a node whose `name` enters the hash of its graph."""
     xlac = torch_xla()._XLAC
     shapes = [xlac._xla_op_tensor_shape(x, "") for x in operands]
-    return xlac._xla_user_computation(f"xla_ops::wired_{name}", operands, _first_of(repr(shapes)))[
-        0
-    ]
+    [result] = xlac._xla_user_computation(
+        f"xla_ops::wired_{name}", operands, _first_of(repr(shapes))
+    )
+    return result
 
 
 @functools.lru_cache(maxsize=256)
