@@ -38,6 +38,14 @@ def pytest_configure(config):
     os.environ["XLA_FLAGS"] = flags
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` chooses
+def pytest_collection_modifyitems(items):
+    """A new process takes seconds to import torch and JAX."""
+    for item in items:
+        if "run_python" in getattr(item, "fixturenames", ()):
+            item.add_marker(pytest.mark.slow)
+
+
 def pytest_collection_finish():
     gc.freeze()  # or else each full collection walks all that torch and JAX have imported
 
