@@ -6,7 +6,7 @@ import torch
 
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._fixes.arguments import aten
-from torch_bridge._graph.splice import is_downcasting, is_on_xla
+from torch_bridge._graph.splice import is_on_xla
 from torch_bridge._runtime import amp, targets
 
 # The reciprocal of a larger float32 is subnormal, which the device takes for 0.
@@ -28,11 +28,22 @@ grad_scaler = Fix(
 
 
 @grad_scaler.wrap(aten._amp_update_scale.default)
-def _update_scale(stock: Kernel, self: torch.Tensor, *others: Any) -> tuple[torch.Tensor, ...]:
-    scale, growth_tracker = stock(self, *others)
-    if is_downcasting():  # the node then claims one dtype and gives another, which `isinf` refuses
-        return scale, growth_tracker
-    return torch.where(scale.isinf(), self, scale), growth_tracker
+def _update_scale(
+    self: torch.Tensor,
+    growth_tracker: torch.Tensor,
+    found_inf: torch.Tensor,
+    scale_growth_factor: float,
+    scale_backoff_factor: float,
+    growth_interval: int,
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """torch_xla's own kernel also fails to compile under XLA_USE_BF16."""
+    overflowed, successes = torch.view_copy(found_inf, []) != 0, growth_tracker + 1
+    is_due, grown = torch.view_copy(successes, []) == growth_interval, self * scale_growth_factor
+    scale = torch.where(is_due & grown.isfinite(), grown, self)
+    return (
+        torch.where(overflowed, self * scale_backoff_factor, scale),
+        successes.masked_fill(overflowed | is_due, 0),
+    )
 
 
 @grad_scaler.wrap(targets.UNSCALE)
