@@ -38,7 +38,9 @@ class Outcome(NamedTuple):
 
 
 def subjects() -> dict[str, Fix | Program]:
-    return {**all_fixes(), **PROGRAMS}
+    """What can be checked here, which a fix of a library that is not installed cannot."""
+    fixes = {name: f for name, f in all_fixes().items() if not f.library or f.library.is_known()}
+    return {**fixes, **PROGRAMS}
 
 
 def dtypes_of(subject: Fix | Program, every_dtype: bool = False) -> Sequence[torch.dtype]:

@@ -15,7 +15,8 @@ def op_table() -> str:
         "| --- " * 4 + "|",
     ]
     for name, fix in sorted(all_fixes().items()):
-        targets = [binding.op.overloadpacket.__name__ for binding in fix.bindings]
+        targets = [b.op.overloadpacket.__name__ for b in fix.bindings if b.op.namespace == "aten"]
+        targets += [name for name, _ in fix.awaited]
         ops = dict.fromkeys(f"`{name}`" for name in (*targets, *(p.target for p in fix.patches)))
         on_host = ("runs partly on the host" if fix.fault else "runs on the host") * fix.on_host
         fault = "; ".join(filter(None, [fix.fault.replace("|", r"\|"), on_host]))

@@ -10,7 +10,8 @@ import torch
 
 from torch_bridge._dispatch import schema
 from torch_bridge._dispatch.dtypes import REALS
-from torch_bridge._runtime.dispatcher import OpOverload
+from torch_bridge._dispatch.libraries import Library
+from torch_bridge._runtime.dispatcher import OpOverload, op_named
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 # The kernel that a binding replaces. It takes a value for every parameter, by position.
@@ -19,6 +20,9 @@ Kernel = Callable[..., Any]
 # each signature, for the arguments that it names, and may tell scalars only from 0, 1 and 2.
 Condition = Callable[..., Any]
 Kind = Literal["lower", "compose", "wrap"]
+
+# An overload, or the name of a library's op that may not exist yet, such as "torchvision::nms".
+Op = OpOverload | str
 
 FIXES: dict[str, "Fix"] = {}
 _COMPUTED: set[OpOverload] = set()
@@ -66,6 +70,7 @@ class Fix:
         guard: Whether other fixes would do harm without this one, so that it comes on with any.
         needs: The names of the fixes that come on with this one.
         while_on: Gives a context for state of the fix's own, which lasts as long as the fix is on.
+        library: The module that the fix waits for, if it is a fix of another library.
     """
 
     name: str
@@ -79,6 +84,11 @@ class Fix:
     guard: bool = False
     needs: tuple[str, ...] = ()
     while_on: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
+    library: Library | None = None
+    # By the name of each op of the library, how to bind it once it exists.
+    awaited: list[tuple[str, Callable[..., Binding]]] = dataclasses.field(
+        default_factory=list, init=False
+    )
     bindings: list[Binding] = dataclasses.field(default_factory=list, init=False)
     patches: list[Patch] = dataclasses.field(default_factory=list, init=False)
 
@@ -94,12 +104,12 @@ class Fix:
         return [binding.op for binding in self.bindings if binding.key != "AutocastXLA"]
 
     def lower(
-        self, *ops: OpOverload, when: Condition | None = None, static: Collection[str] = ()
+        self, *ops: Op, when: Condition | None = None, static: Collection[str] = ()
     ) -> Binder:
         """Bind a JAX function. Scalars reach it as arrays, except those named in `static`."""
         return self._binder(ops, "XLA", "lower", when=when, static=frozenset(static))
 
-    def compose(self, *ops: OpOverload, when: Condition | None = None) -> Binder:
+    def compose(self, *ops: Op, when: Condition | None = None) -> Binder:
         """Bind a torch function. A first parameter named `stock` gets torch_xla's kernel.
 
         It runs below autocast and functionalization: use `view_copy`, or `with_views`.
@@ -108,7 +118,7 @@ class Fix:
 
     def wrap(
         self,
-        *targets: OpOverload | str,
+        *targets: Op,
         key: str = "XLA",
         provided: Callable[[], bool] = lambda: True,
     ) -> Binder:
@@ -118,7 +128,7 @@ class Fix:
         `keys`, in that order; one that takes the dispatch keys hands them on to `stock` itself.
         The CPU checks no call. `provided` is asked as the fix is turned on.
         """
-        names = [target for target in targets if isinstance(target, str)]
+        names = [target for target in targets if isinstance(target, str) and "::" not in target]
         if not names:
             return self._binder(targets, key, "wrap", provided=provided)
 
@@ -128,13 +138,24 @@ class Fix:
 
         return bind
 
-    def _binder(self, ops: tuple[Any, ...], key: str, kind: Kind, **options: Any) -> Binder:
+    def bind_awaited(self) -> None:
+        """Bind the ops of the library, which has now been imported."""
+        bound = {(binding.op, binding.key) for binding in self.bindings}
+        for binding in [make(op=op_named(name)) for name, make in self.awaited]:
+            if (binding.op, binding.key) not in bound:
+                self._add(binding)
+
+    def _binder(self, ops: tuple[Op, ...], key: str, kind: Kind, **options: Any) -> Binder:
         def bind(fn: Function) -> Function:
+            make = functools.partial(Binding, key=key, kind=kind, function=fn, **options)
             for op in ops:
-                self._add(Binding(op, key, kind, fn, **options))
+                if isinstance(op, str):
+                    self.awaited.append((op, make))
+                else:
+                    self._add(make(op=op))
             return fn
 
-        if not ops or not all(isinstance(op, OpOverload) for op in ops):
+        if not ops or not all(isinstance(op, Op if self.library else OpOverload) for op in ops):
             raise TypeError(f"{self.name} must bind overloads, such as aten.amax.default: {ops}")
         return bind
 

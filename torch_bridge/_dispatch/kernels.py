@@ -74,7 +74,8 @@ class _Kernel(Stack):
         never_compile(self._entry)
 
     def stand_in(self) -> Callable[[], None]:
-        op, key, library = self._op, self._key, torch.library.Library("aten", "IMPL")
+        op, key = self._op, self._key
+        library = torch.library.Library(op.namespace, "IMPL")
         _use_up_override_warning()
         library.impl(op, self._entry, key, with_keyset=key != "XLA", allow_override=True)
         _retired.append(torch.library.get_kernel(op, key_named(key)))

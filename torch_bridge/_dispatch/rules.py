@@ -25,7 +25,13 @@ installed: dict[str, bool] = {}
 
 
 def install(fix: Fix, *, strict: bool) -> contextlib.ExitStack:
-    """Put `fix` in place. Closing the result takes it out again."""
+    """Put `fix` in place, or have it wait for its library. Closing the result takes it out."""
+    start = functools.partial(_install, fix, strict)
+    return start() if fix.library is None else fix.library.once_imported(start)
+
+
+def _install(fix: Fix, strict: bool) -> contextlib.ExitStack:
+    fix.bind_awaited()
     with contextlib.ExitStack() as undo:
         installed[fix.name] = strict
         undo.callback(installed.pop, fix.name, None)

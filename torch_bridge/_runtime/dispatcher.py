@@ -94,15 +94,17 @@ def clone_unseen(x: torch.Tensor) -> torch.Tensor:
         return x.clone()
 
 
+def op_named(qualified: str) -> OpOverload:
+    """The overload with a name such as "aten::add.Tensor" or "torchvision::nms"."""
+    space, _, full_name = qualified.partition("::")
+    name, _, overload = full_name.partition(".")
+    return getattr(getattr(getattr(torch.ops, space), name), overload or "default")
+
+
 def ops_with_kernel(key: str) -> list[OpOverload]:
     """The aten ops that have a kernel of their own at the dispatch key `key`."""
-    ops = []
-    for qualified in torch._C._dispatch_get_registrations_for_dispatch_key(key):
-        space, _, full_name = qualified.partition("::")
-        name, _, overload = full_name.partition(".")
-        if space == "aten":
-            ops.append(getattr(getattr(torch.ops.aten, name), overload or "default"))
-    return ops
+    names = torch._C._dispatch_get_registrations_for_dispatch_key(key)
+    return [op_named(name) for name in names if name.startswith("aten::")]
 
 
 def without_autocast(fn: Callable[..., Any]) -> Callable[..., Any]:

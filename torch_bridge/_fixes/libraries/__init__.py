@@ -1,0 +1,1 @@
+"""Fixes of other libraries, each of which comes on when its library is imported."""
