@@ -22,7 +22,8 @@ Batch = dict[str, torch.Tensor]
 
 
 def llama() -> tuple[nn.Module, Callable[[int], Batch]]:
-    config = transformers.LlamaConfig(256, 64, 128, num_hidden_layers=8, num_attention_heads=4)
+    sizes = {"vocab_size": 256, "hidden_size": 64, "intermediate_size": 128}
+    config = transformers.LlamaConfig(**sizes, num_hidden_layers=8, num_attention_heads=4)
 
     def batch(length: int) -> Batch:
         return dict.fromkeys(["input_ids", "labels"], torch.randint(256, (2, length)))
@@ -85,12 +86,15 @@ class Training:
         next(self.model.parameters()).cpu()
 
 
+MODELS = {
+    "Llama, float32": (llama, torch.float32),
+    "Llama, bfloat16": (llama, torch.bfloat16),
+    "ResNet-50, float32": (resnet50, torch.float32),
+}
 SETUPS = {
-    "Llama, float32, AdamW": (llama, torch.float32, torch.optim.AdamW),
-    "Llama, bfloat16, AdamW": (llama, torch.bfloat16, torch.optim.AdamW),
-    "Llama, float32, SGD": (llama, torch.float32, torch.optim.SGD),
-    "ResNet-50, float32, AdamW": (resnet50, torch.float32, torch.optim.AdamW),
-    "ResNet-50, float32, SGD": (resnet50, torch.float32, torch.optim.SGD),
+    f"{name}, {optimizer.__name__}": (*model, optimizer)
+    for name, model in MODELS.items()
+    for optimizer in (torch.optim.AdamW, torch.optim.SGD, torch.optim.RMSprop)
 }
 
 
@@ -126,7 +130,7 @@ def wiring() -> None:
             assert markers
 
     for name, (make, *options) in SETUPS.items():
-        if make is llama:
+        if name.startswith("Llama") and name.endswith("AdamW"):
             side = Training(make, FIXED, *options)
             steps = [
                 side.step(before_sync=lambda: marking.append(seconds(mark))) for _ in range(24)
