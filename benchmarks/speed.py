@@ -70,7 +70,7 @@ def stock_uses_host(call: Callable[[], object]) -> bool:
     metrics.clear_counters()
     with STOCK():
         call()
-    return any(name.startswith("aten::") for name in metrics.counter_names())
+    return bool(metrics.executed_fallback_ops())
 
 
 def label(case: Case) -> str:

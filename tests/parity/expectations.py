@@ -70,7 +70,7 @@ def recorded() -> Expectations:
     host_ops = (line.partition("\t") for line in _entries(HOST_OPS))
     return Expectations(
         [KnownFault.parse(line) for line in _entries(KNOWN_FAULTS)],
-        {f"aten::{op}": note for op, _, note in host_ops},
+        {op if "::" in op else f"aten::{op}": note for op, _, note in host_ops},
     )
 
 

@@ -6,14 +6,13 @@ from typing import Any
 
 import torch
 
+from torch_bridge._runtime import xla
+
 from .agreement import difference
 from .cells import Trial
 from .placement import Place, on_host, tensors_in, unmoved
 from .refusals import is_refusal
 from .results import Verdict
-
-# Reading a number back, as `item` does, is no fallback.
-READ_BACK = "aten::_local_scalar_dense"
 
 
 def judge(trials: Iterable[Trial], *, show_inputs_of: str | None = None) -> Verdict:
@@ -34,9 +33,9 @@ def judge(trials: Iterable[Trial], *, show_inputs_of: str | None = None) -> Verd
             if show_inputs_of:
                 print(f"{show_inputs_of} [{trial.label}] {fault}\n  {_inputs(trial)}", flush=True)
     kinds = {fault.partition(":")[0] for fault in faults.values()}
-    fallbacks = {name for name in metrics.counter_names() if name.startswith("aten::")}
+    fallbacks = xla.fallback_counts().keys() - {xla.ITEM}  # reading a number back is no fallback
     status = min(kinds, default="match") if tried else "untried"  # "raises" before "wrong"
-    return Verdict(status, faults, sorted(fallbacks - {READ_BACK}))
+    return Verdict(status, faults, sorted(fallbacks))
 
 
 def _cpu_answers(trial: Trial) -> list[list[Any]]:

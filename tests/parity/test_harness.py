@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import torch_bridge
+from torch_bridge._graph.host import on_host
 
 from .agreement import difference
 from .cells import Trial
@@ -51,6 +52,7 @@ def test_what_counts_as_the_cpus_result(got, answers, same):
         (lambda x: x.numpy().size, "raises", []),
         (lambda x: refusable(x.view, 5), "untried", []),
         (torch.lgamma, "match", ["aten::lgamma"]),
+        (lambda x: on_host("linalg_inv_ex", x.diag())[0], "match", ["xla_ops::on_host"]),
     ],
 )
 def test_verdicts(program, status, fallbacks):

@@ -3,10 +3,12 @@
 from torch_xla.core import xla_model
 from torch_xla.debug import metrics
 
+from torch_bridge._runtime import xla
+
 
 def ops_run_on_host():
-    """The aten ops that left the device since the counters were last cleared."""
-    return [name for name in metrics.counter_names() if name.startswith("aten::")]
+    """The ops, of any library, that left the device since the counters were last cleared."""
+    return sorted(xla.fallback_counts())
 
 
 def count(metric):

@@ -18,6 +18,8 @@ from stablehlo.internal import started_backends
 from torch_bridge._runtime.dispatcher import OpOverload, unseen
 from torch_bridge._runtime.requirements import require_supported_releases
 
+ITEM = "aten::_local_scalar_dense"
+own_fallbacks: set[str] = set()
 _NAN_FLAG = "--xla_cpu_enable_fast_min_max"
 _mode_lock = threading.RLock()  # eager mode is on or off for all threads at once
 
@@ -198,11 +200,22 @@ def ops_with_own_autograd() -> list[OpOverload]:
     return [getattr(torch.ops.aten, name).default for name in names]
 
 
-def fallback_count() -> int:
-    """How many ops torch_xla has run on the host. It counts `item()` too, which this does not."""
+def count_fallback(name: str) -> None:
+    """Count an op that we take to the host ourselves, as torch_xla counts those that it takes."""
+    own_fallbacks.add(name)
+    torch_xla()._XLAC._xla_increment_counter(name, 1)
+
+
+def fallback_counts() -> dict[str, int]:
+    """How often each op of any library has run on the host. `item()` is among them, as `ITEM`."""
     xlac = torch_xla()._XLAC
-    names = set(xlac._get_executed_fallback_ops()) - {"aten::_local_scalar_dense"}
-    return sum(map(xlac._xla_counter_value, names))
+    names = {*xlac._get_executed_fallback_ops(), *own_fallbacks}
+    return {name: count for name in names if (count := xlac._xla_counter_value(name))}
+
+
+def fallback_count() -> int:
+    """How many ops other than `item()` have run on the host."""
+    return sum(count for name, count in fallback_counts().items() if name != ITEM)
 
 
 def product_count() -> int:

@@ -122,7 +122,9 @@ class Comparison:
                 "float16; the CPU sums in float32. This counts as rounding."
             )
         fallbacks = [
-            Fallback(**vars(replay.sites[site]), count=count, fix=fix_that_binds(op))
+            Fallback(
+                **vars(replay.sites[site]) | {"op": str(op)}, count=count, fix=fix_that_binds(op)
+            )
             for (site, op), count in replay.fallbacks.items()
         ]
         script = None

@@ -20,6 +20,7 @@ from torch_bridge._runtime.dispatcher import (
     OpOverload,
     has_kernel,
     name_of,
+    op_named,
     tree_map,
 )
 
@@ -56,6 +57,7 @@ class Replay(Tracer):
         self.narrow_sums = 0
         self.other_choices: set[str] = set()
         self.fallbacks: collections.Counter[tuple[int, OpOverload]] = collections.Counter()
+        self._host_counts = xla.fallback_counts() if self._on_xla else {}
         self.checked = 0
         self.random: set[str] = set()
         self.without_cpu_kernel: set[str] = set()
@@ -122,11 +124,17 @@ class Replay(Tracer):
             self.findings.append(Finding(site, mismatch, example))
 
     def _count_fallbacks(self, run: Callable[[], Any], key: tuple[int, OpOverload]) -> Any:
-        before = xla.fallback_count()
+        # A custom op that writes leaves the device above a mode, which sees only its copies.
+        for name in self._new_on_host() & xla.own_fallbacks:
+            self.fallbacks[key[0], op_named(name)] += 1
         result = run()
-        if xla.fallback_count() > before:
+        if self._new_on_host():
             self.fallbacks[key] += 1
         return result
+
+    def _new_on_host(self) -> set[str]:
+        before, self._host_counts = self._host_counts, xla.fallback_counts()
+        return {op for op, n in self._host_counts.items() if n > before.get(op, 0)} - {xla.ITEM}
 
     def _is_on_device(self, value: Any) -> bool:
         device = value.device if isinstance(value, torch.Tensor) else value

@@ -189,6 +189,31 @@ def test_host_fallbacks_are_listed(line_of):
         assert compare(program, INFINITE).fallbacks == ()
 
 
+@torch.library.custom_op("compared::twice", mutates_args=(), device_types="cpu")
+def twice(x: torch.Tensor) -> torch.Tensor:
+    return x * 2
+
+
+@torch.library.custom_op("compared::double_", mutates_args=["x"], device_types="cpu")
+def double_(x: torch.Tensor) -> None:
+    x.mul_(2)
+
+
+@pytest.mark.usefixtures("fixes")
+def test_custom_ops_on_the_host_are_listed(line_of):
+    def program(x):
+        y = twice(x)
+        double_(y)
+        return y
+
+    report = compare(program, X)
+    assert report.ok
+    assert [(f.op, f.count, line_of(f)) for f in report.fallbacks] == [
+        ("compared.twice.default", 1, "y = twice(x)"),
+        ("compared.double_.default", 1, "double_(y)"),
+    ]
+
+
 def test_a_branch_on_the_device_shows_in_the_outputs():
     first = compare(lambda x: {"y": [x, x + x.is_xla]}, X).first
     assert (first.op, first.kind) == ("output['y'][1]", "value")
