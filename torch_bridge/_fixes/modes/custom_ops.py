@@ -15,7 +15,7 @@ from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._dispatch.stacks import lock
 from torch_bridge._graph.splice import is_on_xla
 from torch_bridge._runtime import custom_ops as ops
-from torch_bridge._runtime import targets, transforms
+from torch_bridge._runtime import targets, transforms, xla
 from torch_bridge._runtime.dispatcher import (
     is_functional,
     is_tracing_without_data,
@@ -174,6 +174,7 @@ def _on_host(name: str, schema: torch.FunctionSchema, args: Any, kwargs: Any) ->
     tensors = {id(x): x for x in tree_leaves((args, kwargs)) if is_on_xla(x)}
     if not tensors:
         raise NotImplementedError(f"{name} has no kernel for the XLA device")
+    xla.count_fallback(name)
     copies = {key: x.cpu() for key, x in tensors.items()}
     sent = tree_map_only(torch.Tensor, lambda x: copies.get(id(x), x), (args, kwargs))
     result = torch.library.get_kernel(name, "CPU").call_boxed(_CPU, *sent[0], **sent[1])
