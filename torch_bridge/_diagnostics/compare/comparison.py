@@ -122,10 +122,8 @@ class Comparison:
                 "float16; the CPU sums in float32. This counts as rounding."
             )
         fallbacks = [
-            Fallback(
-                **vars(replay.sites[site]) | {"op": str(op)}, count=count, fix=fix_that_binds(op)
-            )
-            for (site, op), count in replay.fallbacks.items()
+            Fallback(**vars(site), count=count, fix=fix_that_binds(op))
+            for site, op, count in replay.on_host()
         ]
         script = None
         if replay.findings and not is_random(replay.findings[0].example.op):

@@ -1,8 +1,9 @@
 """Running each op of a device program again on the CPU, with the inputs that the device had."""
 
 import collections
+import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -13,6 +14,7 @@ from torch_bridge._diagnostics.compare.agreement import Mismatch, Tolerances, ex
 from torch_bridge._diagnostics.compare.draws import is_random, random_op_mismatch
 from torch_bridge._diagnostics.compare.progress import Progress
 from torch_bridge._diagnostics.compare.verdict import judge, note_indices
+from torch_bridge._diagnostics.sites import Site
 from torch_bridge._diagnostics.tracer import Tracer
 from torch_bridge._graph.markers import marked
 from torch_bridge._runtime import xla
@@ -56,7 +58,7 @@ class Replay(Tracer):
         self.findings: list[Finding] = []
         self.narrow_sums = 0
         self.other_choices: set[str] = set()
-        self.fallbacks: collections.Counter[tuple[int, OpOverload]] = collections.Counter()
+        self._fallbacks: collections.Counter[tuple[int, OpOverload]] = collections.Counter()
         self._host_counts = xla.fallback_counts() if self._on_xla else {}
         self.checked = 0
         self.random: set[str] = set()
@@ -109,6 +111,14 @@ class Replay(Tracer):
                 self._cpu_notes[results[index]] = expected[index]
         return result
 
+    def on_host(self) -> Iterator[tuple[Site, OpOverload, int]]:
+        """Each op that left the device, where, and how often."""
+        for (number, op), count in self._fallbacks.items():
+            site = self.sites[number]
+            if op.name() in xla.own_fallbacks:
+                site = dataclasses.replace(site, op=str(op))
+            yield site, op, count
+
     def _read(self, results: list[Any]) -> list[Any]:
         results = [x.detach() if isinstance(x, torch.Tensor) else x for x in results]
         if self._on_xla:  # graphs of one op are alike, where the program's own may not be
@@ -126,10 +136,10 @@ class Replay(Tracer):
     def _count_fallbacks(self, run: Callable[[], Any], key: tuple[int, OpOverload]) -> Any:
         # A custom op that writes leaves the device above a mode, which sees only its copies.
         for name in self._new_on_host() & xla.own_fallbacks:
-            self.fallbacks[key[0], op_named(name)] += 1
+            self._fallbacks[key[0], op_named(name)] += 1
         result = run()
         if self._new_on_host():
-            self.fallbacks[key] += 1
+            self._fallbacks[key] += 1
         return result
 
     def _new_on_host(self) -> set[str]:
