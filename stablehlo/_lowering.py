@@ -8,6 +8,7 @@ from typing import Any
 import jax
 
 from stablehlo import _jax_internals
+from xla_ops.internal import inlining
 
 PLATFORMS = ("cpu", "cuda", "tpu")
 
@@ -79,7 +80,7 @@ def _lower(
     def op(*arrays: jax.Array) -> Any:
         return fn(*arrays)
 
-    with _jax_internals.isolated_tracing():
+    with _jax_internals.isolated_tracing(), inlining():
         traced = jax.jit(op, keep_unused=True).trace(*inputs)
         text = _jax_internals.lowered_text(traced, platform)
         outputs = jax.tree.map(lambda o: jax.ShapeDtypeStruct(o.shape, o.dtype), traced.out_info)

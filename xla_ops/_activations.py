@@ -10,12 +10,14 @@ from jax.typing import ArrayLike
 from xla_ops._arithmetic import log1p_of_decay
 from xla_ops._derivatives import with_derivative_of
 from xla_ops._dtypes import saturating_cast
+from xla_ops._jit import jitted
 from xla_ops._promotion import widen
 
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 GELU_SCALE, GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
 
 
+@jitted
 def relu(x: ArrayLike) -> Array:
     """`max(x, 0)`. The derivative is 0 at 0, and 1 at NaN.
 
@@ -32,6 +34,7 @@ def relu(x: ArrayLike) -> Array:
     return jnp.where(x <= 0, jnp.zeros_like(x), x)
 
 
+@jitted
 def threshold(x: ArrayLike, threshold: ArrayLike, value: ArrayLike) -> Array:
     """`value` where `x <= threshold`, and `x` elsewhere.
 
@@ -50,6 +53,7 @@ def threshold(x: ArrayLike, threshold: ArrayLike, value: ArrayLike) -> Array:
     return jnp.where(x <= _like(x, threshold), _like(x, value), x).astype(dtype)
 
 
+@jitted
 def hardtanh(x: ArrayLike, min_val: ArrayLike = -1, max_val: ArrayLike = 1) -> Array:
     """`x` held within the bounds. Unlike `clamp`, it has a derivative of 0 on them.
 
@@ -70,6 +74,7 @@ def hardtanh(x: ArrayLike, min_val: ArrayLike = -1, max_val: ArrayLike = 1) -> A
     return jnp.where(raised >= high, high, raised).astype(dtype)
 
 
+@jitted
 def leaky_relu(x: ArrayLike, negative_slope: ArrayLike = 0.01) -> Array:
     """`x` where it is positive, and `x * negative_slope` elsewhere.
 
@@ -87,6 +92,7 @@ def leaky_relu(x: ArrayLike, negative_slope: ArrayLike = 0.01) -> Array:
     return jnp.where(x > 0, x, x * _like(x, negative_slope)).astype(dtype)
 
 
+@jitted
 def hardsigmoid(x: ArrayLike) -> Array:
     """`hardtanh(x + 3, 0, 6) / 6`. The derivative is 0 at ±3 and at NaN.
 
@@ -104,6 +110,7 @@ def hardsigmoid(x: ArrayLike) -> Array:
     return with_derivative_of(slope, hardtanh(x + 3, 0, 6) / 6).astype(dtype)
 
 
+@jitted
 def hardswish(x: ArrayLike) -> Array:
     """`x * hardsigmoid(x)`. The derivative is 0 at -3 and 1 at 3.
 
@@ -120,6 +127,7 @@ def hardswish(x: ArrayLike) -> Array:
     return _hardswish(x).astype(dtype)
 
 
+@jitted
 def elu(
     x: ArrayLike, alpha: ArrayLike = 1.0, *, scale: ArrayLike = 1.0, input_scale: ArrayLike = 1.0
 ) -> Array:
@@ -161,6 +169,7 @@ def celu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
     return elu(x, alpha, input_scale=1 / alpha)
 
 
+@jitted
 def selu(x: ArrayLike) -> Array:
     """`elu` with the self-normalising constants.
 
@@ -176,6 +185,7 @@ def selu(x: ArrayLike) -> Array:
     return elu(x, SELU_ALPHA, scale=SELU_SCALE)
 
 
+@jitted
 def softshrink(x: ArrayLike, lambd: ArrayLike = 0.5) -> Array:
     """`x` moved towards 0 by `lambd`, and no further.
 
@@ -195,6 +205,7 @@ def softshrink(x: ArrayLike, lambd: ArrayLike = 0.5) -> Array:
     return jnp.where(jnp.abs(x) <= lambd, 0, shrunk).astype(dtype)
 
 
+@jitted
 def log_sigmoid(x: ArrayLike) -> Array:
     """`log(1 / (1 + exp(-x)))`, right at both infinities.
 
@@ -211,6 +222,7 @@ def log_sigmoid(x: ArrayLike) -> Array:
     return _log_sigmoid(x).astype(dtype)
 
 
+@jitted
 def gelu(x: ArrayLike, *, approximate: bool = False) -> Array:
     """`x` times the normal distribution function at `x`, or its tanh approximation.
 

@@ -9,6 +9,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from xla_ops._derivatives import with_derivative_of
+from xla_ops._jit import jitted
 from xla_ops._predicates import isinf, isnan
 from xla_ops._promotion import is_complex, is_exact, is_floating, promote, widen
 
@@ -16,6 +17,7 @@ from xla_ops._promotion import is_complex, is_exact, is_floating, promote, widen
 _SMALL_EXPONENT_BITS = 6
 
 
+@jitted
 def multiply(x: ArrayLike, y: ArrayLike) -> Array:
     """`x * y`, where NaN or infinity times False is NaN. XLA would turn that into a select.
 
@@ -37,6 +39,7 @@ def multiply(x: ArrayLike, y: ArrayLike) -> Array:
     return (x * y).astype(dtype)
 
 
+@jitted
 def power(base: ArrayLike, exponent: ArrayLike) -> Array:
     """`base ** exponent`. Integers wrap, and a negative integer exponent truncates to 0 or ±1.
 
@@ -74,6 +77,7 @@ def power(base: ArrayLike, exponent: ArrayLike) -> Array:
     return jnp.where((exponent < 0) & (jnp.abs(base) != 1), 0, result)
 
 
+@jitted
 def lerp(start: ArrayLike, end: ArrayLike, weight: ArrayLike) -> Array:
     """`start + weight * (end - start)`, measured from the nearer end, so both ends are exact.
 
@@ -94,6 +98,7 @@ def lerp(start: ArrayLike, end: ArrayLike, weight: ArrayLike) -> Array:
     return (jnp.where(near_start, start, end) + step).astype(dtype)
 
 
+@jitted
 def signbit(x: ArrayLike) -> Array:
     """Where the sign bit is set, as it is for -0.0 and for some NaNs.
 
@@ -115,6 +120,7 @@ def signbit(x: ArrayLike) -> Array:
     return lax.bitcast_convert_type(x.astype(np.float32), np.int32) < 0
 
 
+@jitted
 def copysign(x: ArrayLike, sign: ArrayLike) -> Array:
     """The magnitude of `x` with the sign bit of `sign`.
 
@@ -133,6 +139,7 @@ def copysign(x: ArrayLike, sign: ArrayLike) -> Array:
     return jnp.where(signbit(sign), -magnitude, magnitude).astype(dtype)
 
 
+@jitted
 def nextafter(x: ArrayLike, towards: ArrayLike) -> Array:
     """The float next to `x` in the direction of `towards`. A TPU has none for float64.
 
@@ -153,6 +160,7 @@ def nextafter(x: ArrayLike, towards: ArrayLike) -> Array:
     return with_derivative_of(jnp.where(x == towards, 0, x), stepped)
 
 
+@jitted
 def heaviside(x: ArrayLike, at_zero: ArrayLike) -> Array:
     """1 where `x` is positive, `at_zero` where it is zero, and 0 elsewhere, NaN included.
 
@@ -170,6 +178,7 @@ def heaviside(x: ArrayLike, at_zero: ArrayLike) -> Array:
     return jnp.where(x == 0, at_zero, (x > 0).astype(x.dtype))
 
 
+@jitted
 def hypot(x: ArrayLike, y: ArrayLike) -> Array:
     """`sqrt(x**2 + y**2)` with no overflow on the way. An infinity wins over NaN.
 
@@ -187,6 +196,7 @@ def hypot(x: ArrayLike, y: ArrayLike) -> Array:
     return _hypot(x, y).astype(dtype)
 
 
+@jitted
 def logaddexp(x: ArrayLike, y: ArrayLike) -> Array:
     """`log(exp(x) + exp(y))`. Two equal infinities give that infinity.
 
@@ -204,6 +214,7 @@ def logaddexp(x: ArrayLike, y: ArrayLike) -> Array:
     return _log_of_sum(x, y, 1.0).astype(dtype)
 
 
+@jitted
 def logaddexp2(x: ArrayLike, y: ArrayLike) -> Array:
     """`log2(2**x + 2**y)`. Two equal infinities give that infinity.
 
@@ -221,6 +232,7 @@ def logaddexp2(x: ArrayLike, y: ArrayLike) -> Array:
     return _log_of_sum(x, y, math.log(2)).astype(dtype)
 
 
+@jitted
 def logit(x: ArrayLike, eps: ArrayLike | None = None) -> Array:
     """`log(x / (1 - x))`, after holding `x` within `[eps, 1 - eps]` if `eps` is given.
 

@@ -6,10 +6,12 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from xla_ops._jit import jitted
 from xla_ops._promotion import widen
 from xla_ops._reductions import softmax
 
 
+@jitted
 def scaled_dot_product_attention(
     query: ArrayLike,
     key: ArrayLike,

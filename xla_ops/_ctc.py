@@ -12,10 +12,12 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from xla_ops._jit import jitted_converting
 from xla_ops._losses import Reduction, reduce_losses
 from xla_ops._promotion import is_exact, widen
 
 
+@jitted_converting(list | tuple, "targets", "input_lengths", "target_lengths")
 def ctc_loss(
     log_probs: ArrayLike,
     targets: ArrayLike,

@@ -7,6 +7,7 @@ from jax.typing import ArrayLike
 
 from xla_ops._arithmetic import copysign
 from xla_ops._derivatives import with_derivative_of
+from xla_ops._jit import jitted
 from xla_ops._predicates import isfinite, isinf, isnan
 from xla_ops._promotion import is_exact, numpy_with, widen
 
@@ -16,6 +17,7 @@ _FRACTION_BITS, _LARGEST_EXPONENT = 23, 254
 _BITS_AT_A_TIME = 16
 
 
+@jitted
 def floor_divide(x: ArrayLike, y: ArrayLike) -> Array:
     """The floor of the true quotient, as Python's `//`. An infinite `x` gives NaN.
 
@@ -38,6 +40,7 @@ def floor_divide(x: ArrayLike, y: ArrayLike) -> Array:
     return jnp.where(y == 0, x / y, floor).astype(dtype)
 
 
+@jitted
 def trunc_divide(x: ArrayLike, y: ArrayLike) -> Array:
     """The quotient rounded towards zero, as in C.
 
@@ -60,6 +63,7 @@ def trunc_divide(x: ArrayLike, y: ArrayLike) -> Array:
     return lax.platform_dependent(x, y, cpu=_divide_as_doubles, default=lax.div)
 
 
+@jitted
 def remainder(x: ArrayLike, y: ArrayLike) -> Array:
     """What `floor_divide` leaves over. It has the sign of `y`.
 

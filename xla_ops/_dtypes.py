@@ -5,6 +5,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
+from xla_ops._jit import jitted, naming_static_arguments
 from xla_ops._promotion import accumulator, is_complex, is_floating
 
 Scalar = np.floating | np.integer | np.bool_
@@ -88,6 +89,7 @@ def min_identity(dtype: DTypeLike) -> Scalar:
     return np.dtype(dtype).type(np.inf) if has_infinity(dtype) else largest
 
 
+@naming_static_arguments
 def saturating_cast(x: ArrayLike, dtype: DTypeLike) -> Array:
     """Cast `x` to `dtype`, turning values beyond its range into its finite limits.
 
@@ -107,8 +109,12 @@ def saturating_cast(x: ArrayLike, dtype: DTypeLike) -> Array:
     [255, 0, 0]
     """
     target = jnp.result_type(dtype)
+    return _saturating_cast(jnp.asarray(clamped_on_host(x, target)), target)
+
+
+@jitted
+def _saturating_cast(x: Array, target: np.dtype) -> Array:
     lowest, largest = _limits(target)
-    x = jnp.asarray(_clamped_on_host(x, target))
     if is_complex(x.dtype):
         raise TypeError(f"saturating_cast takes real input, got {x.dtype}; cast each part")
     if x.dtype == target or jnp.bool_ in (x.dtype, target):
@@ -153,7 +159,7 @@ def _limits(dtype: DTypeLike) -> tuple[Scalar, Scalar]:
     return dtype.type(info.min), dtype.type(info.max)
 
 
-def _clamped_on_host(x: ArrayLike, target: np.dtype) -> ArrayLike:
+def clamped_on_host(x: ArrayLike, target: np.dtype) -> ArrayLike:
     """Without x64, JAX narrows 64-bit host values on the way in, which would overflow them."""
     if isinstance(x, Array) or target == np.bool_:
         return x

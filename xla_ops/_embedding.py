@@ -8,6 +8,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from xla_ops._dtypes import max_identity, min_identity
+from xla_ops._jit import jitted_converting
 from xla_ops._predicates import isnan
 from xla_ops._promotion import widen
 
@@ -24,6 +25,7 @@ class Bags(NamedTuple):
     chosen_rows: Array
 
 
+@jitted_converting(list | tuple, "indices", "offsets")
 def embedding_bag(
     table: ArrayLike,
     indices: ArrayLike,

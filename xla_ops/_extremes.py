@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 
 from xla_ops._axes import Axes, along, positions, reduced_axes, reduced_shape, require_elements
 from xla_ops._derivatives import taken_from, with_derivative_of
+from xla_ops._jit import jitted
 from xla_ops._keys import has_key, keeping_nan, to_key
 from xla_ops._predicates import isnan
 from xla_ops._promotion import is_floating, promote, widest_int
@@ -22,6 +23,7 @@ class Selection(NamedTuple):
     indices: Array
 
 
+@jitted
 def maximum(x: ArrayLike, y: ArrayLike) -> Array:
     """The larger of each pair, or NaN if either is. A tie shares the gradient.
 
@@ -38,6 +40,7 @@ def maximum(x: ArrayLike, y: ArrayLike) -> Array:
     return _pick(True, *promote(x, y))
 
 
+@jitted
 def minimum(x: ArrayLike, y: ArrayLike) -> Array:
     """The smaller of each pair, or NaN if either is. A tie shares the gradient.
 
@@ -54,6 +57,7 @@ def minimum(x: ArrayLike, y: ArrayLike) -> Array:
     return _pick(False, *promote(x, y))
 
 
+@jitted
 def fmax(x: ArrayLike, y: ArrayLike) -> Array:
     """The larger of each pair, passing over NaN unless both are.
 
@@ -71,6 +75,7 @@ def fmax(x: ArrayLike, y: ArrayLike) -> Array:
     return jnp.where((x >= y) | isnan(y), x, y)
 
 
+@jitted
 def fmin(x: ArrayLike, y: ArrayLike) -> Array:
     """The smaller of each pair, passing over NaN unless both are.
 
@@ -88,6 +93,7 @@ def fmin(x: ArrayLike, y: ArrayLike) -> Array:
     return jnp.where((x <= y) | isnan(y), x, y)
 
 
+@jitted
 def clamp(x: ArrayLike, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Array:
     """`x` held within the bounds. A missing bound leaves infinity alone, and NaN stays NaN.
 
@@ -115,6 +121,7 @@ def clamp(x: ArrayLike, min: ArrayLike | None = None, max: ArrayLike | None = No
     return result
 
 
+@jitted
 def amax(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """The maximum over `axis`, or over everything. Ties share the gradient.
 
@@ -132,6 +139,7 @@ def amax(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
     return _extreme("amax", jnp.asarray(x), axis, keepdims, largest=True)
 
 
+@jitted
 def amin(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """The minimum over `axis`, or over everything. Ties share the gradient.
 
@@ -149,6 +157,7 @@ def amin(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
     return _extreme("amin", jnp.asarray(x), axis, keepdims, largest=False)
 
 
+@jitted
 def argmax(x: ArrayLike, axis: int | None = None, *, keepdims: bool = False) -> Array:
     """The index of the first NaN, or else of the first maximum; in flattened `x` by default.
 
@@ -166,6 +175,7 @@ def argmax(x: ArrayLike, axis: int | None = None, *, keepdims: bool = False) -> 
     return _index_of_extreme("argmax", jnp.asarray(x), axis, keepdims, largest=True)
 
 
+@jitted
 def argmin(x: ArrayLike, axis: int | None = None, *, keepdims: bool = False) -> Array:
     """The index of the first NaN, or else of the first minimum; in flattened `x` by default.
 
@@ -183,6 +193,7 @@ def argmin(x: ArrayLike, axis: int | None = None, *, keepdims: bool = False) -> 
     return _index_of_extreme("argmin", jnp.asarray(x), axis, keepdims, largest=False)
 
 
+@jitted
 def max_with_indices(x: ArrayLike, axis: int, *, keepdims: bool = False) -> Selection:
     """`amax` and `argmax`, as `torch.max(x, dim)`. The gradient goes to the chosen element.
 
@@ -200,6 +211,7 @@ def max_with_indices(x: ArrayLike, axis: int, *, keepdims: bool = False) -> Sele
     return _select("max_with_indices", jnp.asarray(x), axis, keepdims, largest=True)
 
 
+@jitted
 def min_with_indices(x: ArrayLike, axis: int, *, keepdims: bool = False) -> Selection:
     """`amin` and `argmin`, as `torch.min(x, dim)`. The gradient goes to the chosen element.
 

@@ -7,12 +7,14 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from xla_ops._axes import positions
+from xla_ops._jit import jitted, jitted_converting
 from xla_ops._promotion import is_exact, widen
 from xla_ops._reductions import log_softmax
 
 Reduction = Literal["none", "mean", "sum"]
 
 
+@jitted_converting(list | tuple, "target")
 def nll_loss(
     log_probs: ArrayLike,
     target: ArrayLike,
@@ -42,6 +44,7 @@ def nll_loss(
     return weighted_nll_loss(log_probs, target, weight, ignore_index, reduction)[0]
 
 
+@jitted_converting(list | tuple, "target")
 def cross_entropy(
     logits: ArrayLike,
     target: ArrayLike,
@@ -86,6 +89,7 @@ def cross_entropy(
     return loss.astype(dtype)
 
 
+@jitted
 def smooth_l1_loss(
     x: ArrayLike, target: ArrayLike, *, beta: ArrayLike = 1.0, reduction: Reduction = "mean"
 ) -> Array:

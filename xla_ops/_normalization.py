@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from xla_ops._jit import jitted
 from xla_ops._promotion import accumulator, widen
 from xla_ops._reductions import mean, var
 
@@ -20,6 +21,7 @@ class Normalized(NamedTuple):
     inverse_std: Array
 
 
+@jitted
 def layer_norm(
     x: ArrayLike,
     normalized_shape: int | Sequence[int],
@@ -46,6 +48,7 @@ def layer_norm(
     return normalize(x, _axes_of("layer_norm", x, normalized_shape), weight, bias, eps).output
 
 
+@jitted
 def rms_norm(
     x: ArrayLike,
     normalized_shape: int | Sequence[int],
@@ -79,6 +82,7 @@ def _axes_of(name: str, x: Array, sizes: int | Sequence[int]) -> tuple[int, ...]
     return last_axes(x, len(shape))
 
 
+@jitted
 def group_norm(
     x: ArrayLike,
     num_groups: int,
@@ -109,6 +113,7 @@ def group_norm(
     return normalize_groups(x, num_groups, weight, bias, eps).output
 
 
+@jitted
 def batch_norm(
     x: ArrayLike,
     running_mean: ArrayLike | None = None,

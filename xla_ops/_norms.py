@@ -9,10 +9,12 @@ from jax.typing import ArrayLike
 from xla_ops._axes import Axes, reduced_axes
 from xla_ops._derivatives import with_derivative_of
 from xla_ops._extremes import amax, amin
+from xla_ops._jit import jitted
 from xla_ops._promotion import is_complex, widen
 from xla_ops._reductions import root
 
 
+@jitted
 def vector_norm(
     x: ArrayLike, ord: float = 2, axis: Axes = None, *, keepdims: bool = False
 ) -> Array:
@@ -51,6 +53,7 @@ def vector_norm(
     return norm.astype(jnp.finfo(dtype).dtype)
 
 
+@jitted
 def cdist(x: ArrayLike, y: ArrayLike, p: float = 2) -> Array:
     """The `p`-norm distance from each row of `x` to each row of `y`. Leading axes broadcast.
 
@@ -84,6 +87,7 @@ def _distances(x: ArrayLike, y: ArrayLike, p: float, *, skip_nan: bool) -> Array
     return vector_norm(gaps, p, -1).astype(dtype)
 
 
+@jitted
 def pdist(x: ArrayLike, p: float = 2) -> Array:
     """The `p`-norm distance of each pair of rows: the upper triangle of `cdist(x, x)`, flattened.
 

@@ -10,6 +10,7 @@ from xla_ops._axes import along, positions, reduced_axes, reduced_shape, require
 from xla_ops._derivatives import taken_from
 from xla_ops._dtypes import min_identity
 from xla_ops._extremes import Selection
+from xla_ops._jit import jitted
 from xla_ops._keys import from_key, has_key, to_key
 from xla_ops._predicates import isnan
 from xla_ops._promotion import is_complex, is_floating, promote, widest_int
@@ -20,6 +21,7 @@ _FEW = 32
 _LONGEST_SELECT = 256
 
 
+@jitted
 def sort(x: ArrayLike, axis: int = -1, *, descending: bool = False) -> Selection:
     """A stable sort of `x`, with the indices that it came from.
 
@@ -43,6 +45,7 @@ def sort(x: ArrayLike, axis: int = -1, *, descending: bool = False) -> Selection
     return Selection(values.reshape(shape), indices.astype(widest_int()).reshape(shape))
 
 
+@jitted
 def topk(x: ArrayLike, k: int, axis: int = -1, *, largest: bool = True) -> Selection:
     """The `k` largest or smallest elements along `axis`, in order.
 
@@ -74,6 +77,7 @@ def topk(x: ArrayLike, k: int, axis: int = -1, *, largest: bool = True) -> Selec
     return Selection(*(lax.slice_in_dim(part, 0, k, axis=axis) for part in ranked))
 
 
+@jitted
 def kthvalue(x: ArrayLike, k: int, axis: int = -1, *, keepdims: bool = False) -> Selection:
     """The `k`-th smallest element along `axis`, counting from 1.
 
@@ -97,6 +101,7 @@ def kthvalue(x: ArrayLike, k: int, axis: int = -1, *, keepdims: bool = False) ->
     return Selection(*(part.reshape(shape) for part in _at_rank(line, k - 1, axis)))
 
 
+@jitted
 def median(x: ArrayLike, axis: int = -1, *, keepdims: bool = False) -> Selection:
     """The middle element along `axis`, the lower of two, or the first NaN if there is one.
 
@@ -114,6 +119,7 @@ def median(x: ArrayLike, axis: int = -1, *, keepdims: bool = False) -> Selection
     return _middle("median", jnp.asarray(x), axis, keepdims, skip_nan=False)
 
 
+@jitted
 def nanmedian(x: ArrayLike, axis: int = -1, *, keepdims: bool = False) -> Selection:
     """`median` of the elements that are not NaN, or NaN if all are.
 
@@ -131,6 +137,7 @@ def nanmedian(x: ArrayLike, axis: int = -1, *, keepdims: bool = False) -> Select
     return _middle("nanmedian", jnp.asarray(x), axis, keepdims, skip_nan=True)
 
 
+@jitted
 def searchsorted(boundaries: ArrayLike, x: ArrayLike, *, right: bool = False) -> Array:
     """Where `x` would go in the last axis of `boundaries`: before its equals, or after them.
 
@@ -168,6 +175,7 @@ def searchsorted(boundaries: ArrayLike, x: ArrayLike, *, right: bool = False) ->
     return start.astype(widest_int())
 
 
+@jitted
 def isin(x: ArrayLike, candidates: ArrayLike) -> Array:
     """Where `x` equals one of `candidates`. NaN never does.
 

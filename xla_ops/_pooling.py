@@ -16,6 +16,7 @@ from xla_ops._derivatives import taken_from
 from xla_ops._division import trunc_divide
 from xla_ops._dtypes import max_identity
 from xla_ops._extremes import Selection
+from xla_ops._jit import jitted, naming_static_arguments
 from xla_ops._predicates import isnan
 from xla_ops._promotion import is_exact, widen, widest_int
 from xla_ops._resizing import adaptive_windows
@@ -26,6 +27,7 @@ _NO_INDEX = np.int32(2**31 - 1)
 _MOST_TAPS = 16
 
 
+@jitted
 def max_pool(
     x: ArrayLike,
     kernel_size: Sequence[int],
@@ -67,6 +69,7 @@ def max_pool(
     return _selection(x, len(windows.sizes), values, indices)
 
 
+@jitted
 def adaptive_max_pool(x: ArrayLike, output_size: Sequence[int]) -> Selection:
     """`max_pool` with windows chosen to give `output_size`.
 
@@ -97,6 +100,7 @@ def adaptive_max_pool(x: ArrayLike, output_size: Sequence[int]) -> Selection:
     return _selection(x, rank, values, indices)
 
 
+@naming_static_arguments
 def avg_pool(
     x: ArrayLike,
     kernel_size: Sequence[int],
@@ -124,9 +128,24 @@ def avg_pool(
     >>> avg_pool(jnp.array([6e4, 6e4], jnp.float16), [2], divisor_override=4).tolist()
     [30000.0]
     """
-    (x,), dtype = widen(x)
     if not isinstance(divisor_override, Tracer) and divisor_override == 0:
         raise ValueError("avg_pool needs a divisor_override that is not 0")
+    return _avg_pool(
+        x, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override
+    )
+
+
+@jitted
+def _avg_pool(
+    x: ArrayLike,
+    kernel_size: Sequence[int],
+    stride: Sizes | None,
+    padding: Sizes,
+    ceil_mode: bool,
+    count_include_pad: bool,
+    divisor_override: ArrayLike | None,
+) -> Array:
+    (x,), dtype = widen(x)
     windows = Windows.over(x, kernel_size, stride, padding, 1, ceil_mode)
     totals = windows.reduce(x, np.zeros((), x.dtype), lax.add)
     counts = windows.counts(count_include_pad) if divisor_override is None else divisor_override

@@ -5,9 +5,11 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from xla_ops._dtypes import has_infinity
+from xla_ops._jit import jitted
 from xla_ops._promotion import is_complex, promote
 
 
+@jitted
 def isnan(x: ArrayLike) -> Array:
     """Where `x`, or either part of a complex `x`, is NaN.
 
@@ -23,6 +25,7 @@ def isnan(x: ArrayLike) -> Array:
     return jnp.not_equal(x, x)
 
 
+@jitted
 def isinf(x: ArrayLike) -> Array:
     """Where `x`, or either part of a complex `x`, is infinite.
 
@@ -41,6 +44,7 @@ def isinf(x: ArrayLike) -> Array:
     return isposinf(x) | isneginf(x)
 
 
+@jitted
 def isposinf(x: ArrayLike) -> Array:
     """Where real `x` is +inf. The largest value of a dtype with no infinity is not.
 
@@ -56,6 +60,7 @@ def isposinf(x: ArrayLike) -> Array:
     return _is_infinity("isposinf", jnp.asarray(x), jnp.inf)
 
 
+@jitted
 def isneginf(x: ArrayLike) -> Array:
     """Where real `x` is -inf. The lowest value of a dtype with no infinity is not.
 
@@ -71,6 +76,7 @@ def isneginf(x: ArrayLike) -> Array:
     return _is_infinity("isneginf", jnp.asarray(x), -jnp.inf)
 
 
+@jitted
 def isfinite(x: ArrayLike) -> Array:
     """Where `x` is neither NaN nor infinite.
 
@@ -86,6 +92,7 @@ def isfinite(x: ArrayLike) -> Array:
     return ~(isnan(x) | isinf(x))
 
 
+@jitted
 def equal(x: ArrayLike, y: ArrayLike) -> Array:
     """Whether `x` and `y` have the same shape and elements. NaN equals nothing, not even itself.
 

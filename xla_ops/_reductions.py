@@ -9,10 +9,12 @@ from jax.typing import ArrayLike, DTypeLike
 
 from xla_ops._axes import Axes, reduced_axes, reduced_shape
 from xla_ops._derivatives import with_derivative_of
+from xla_ops._jit import jitted
 from xla_ops._predicates import isfinite, isnan
 from xla_ops._promotion import is_complex, widen, widen_for_total, widest_int
 
 
+@jitted
 def sum(
     x: ArrayLike, axis: Axes = None, *, keepdims: bool = False, dtype: DTypeLike | None = None
 ) -> Array:
@@ -35,6 +37,7 @@ def sum(
     return x.sum(reduced_axes(x, axis), x.dtype, keepdims=keepdims).astype(dtype)
 
 
+@jitted
 def nansum(
     x: ArrayLike, axis: Axes = None, *, keepdims: bool = False, dtype: DTypeLike | None = None
 ) -> Array:
@@ -57,6 +60,7 @@ def nansum(
     return sum(jnp.where(isnan(x), jnp.zeros_like(x), x), axis, keepdims=keepdims, dtype=dtype)
 
 
+@jitted
 def mean(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """The mean over `axis`, or over everything. That of no elements is NaN.
 
@@ -76,6 +80,7 @@ def mean(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
     return (x.sum(axes, keepdims=keepdims) / _count(x, axes)).astype(dtype)
 
 
+@jitted
 def nanmean(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """The mean of the elements that are not NaN, or NaN if all are.
 
@@ -95,6 +100,7 @@ def nanmean(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array
     return (nansum(x, axis, keepdims=keepdims) / count).astype(dtype)
 
 
+@jitted
 def prod(
     x: ArrayLike, axis: Axes = None, *, keepdims: bool = False, dtype: DTypeLike | None = None
 ) -> Array:
@@ -117,6 +123,7 @@ def prod(
     return x.prod(reduced_axes(x, axis), x.dtype, keepdims=keepdims).astype(dtype)
 
 
+@jitted
 def count_nonzero(x: ArrayLike, axis: Axes = None) -> Array:
     """How many elements are not zero. NaN is not.
 
@@ -135,6 +142,7 @@ def count_nonzero(x: ArrayLike, axis: Axes = None) -> Array:
     return sum(x != 0, axis, dtype=counter).astype(widest_int())
 
 
+@jitted
 def var(
     x: ArrayLike, axis: Axes = None, *, correction: ArrayLike = 1, keepdims: bool = False
 ) -> Array:
@@ -156,6 +164,7 @@ def var(
     return _variance(x, axis, correction, keepdims).astype(jnp.finfo(dtype).dtype)
 
 
+@jitted
 def std(
     x: ArrayLike, axis: Axes = None, *, correction: ArrayLike = 1, keepdims: bool = False
 ) -> Array:
@@ -177,6 +186,7 @@ def std(
     return root(_variance(x, axis, correction, keepdims)).astype(jnp.finfo(dtype).dtype)
 
 
+@jitted
 def logsumexp(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """`log(sum(exp(x)))`. A row of -inf gives -inf, and one that holds +inf gives +inf.
 
@@ -196,6 +206,7 @@ def logsumexp(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Arr
     return _logsumexp(x, axes).astype(dtype).reshape(reduced_shape(x, axes, keepdims))
 
 
+@jitted
 def softmax(x: ArrayLike, axis: int = -1) -> Array:
     """`exp(x)` over its sum along `axis`. A row of -inf gives NaN, as on the CPU.
 
@@ -215,6 +226,7 @@ def softmax(x: ArrayLike, axis: int = -1) -> Array:
     return (weights / weights.sum(axes, keepdims=True)).astype(dtype)
 
 
+@jitted
 def log_softmax(x: ArrayLike, axis: int = -1) -> Array:
     """The logarithm of `softmax`.
 

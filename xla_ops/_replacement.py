@@ -8,10 +8,12 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from xla_ops._dtypes import device_finite_max, has_infinity, saturating_cast
+from xla_ops._jit import jitted
 from xla_ops._predicates import isnan, isneginf, isposinf
 from xla_ops._promotion import accumulator, is_complex, is_exact
 
 
+@jitted
 def nan_to_num(
     x: ArrayLike,
     nan: ArrayLike | None = 0.0,
@@ -63,6 +65,7 @@ def nan_to_num(
     return jnp.where(isneginf(x), -largest if neginf is None else cast(neginf), result)
 
 
+@jitted
 def triu(x: ArrayLike, diagonal: int = 0) -> Array:
     """Zero everything below `diagonal` in the last two axes, whatever it held.
 
@@ -81,6 +84,7 @@ def triu(x: ArrayLike, diagonal: int = 0) -> Array:
     return jnp.where(offsets >= diagonal, x, jnp.zeros_like(x))
 
 
+@jitted
 def tril(x: ArrayLike, diagonal: int = 0) -> Array:
     """Zero everything above `diagonal` in the last two axes, whatever it held.
 

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
+from xla_ops._jit import jitted
 from xla_ops._promotion import accumulator, is_exact, numpy_with, widen
 from xla_ops._taps import Taps
 
@@ -25,6 +26,7 @@ Scales = Sequence[Scale] | None
 Mode = Literal["nearest", "nearest-exact", "linear", "cubic", "linear-aa", "cubic-aa", "area"]
 
 
+@jitted
 def resize_nearest(x: ArrayLike, size: Sequence[int], *, scales: Scales = None) -> Array:
     """`interpolate(mode="nearest")`: element `i` comes from `floor(i / scale)`.
 
@@ -42,6 +44,7 @@ def resize_nearest(x: ArrayLike, size: Sequence[int], *, scales: Scales = None) 
     return resize(jnp.asarray(x), size, "nearest", False, scales)
 
 
+@jitted
 def resize_linear(
     x: ArrayLike, size: Sequence[int], *, align_corners: bool = False, scales: Scales = None
 ) -> Array:
@@ -64,6 +67,7 @@ def resize_linear(
     return resize(jnp.asarray(x), size, "linear", align_corners, scales)
 
 
+@jitted
 def resize_cubic(
     x: ArrayLike, size: Sequence[int], *, align_corners: bool = False, scales: Scales = None
 ) -> Array:

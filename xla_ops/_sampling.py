@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from xla_ops._jit import jitted
 from xla_ops._promotion import widen
 from xla_ops._resizing import cubic_weights
 
@@ -20,6 +21,7 @@ Padding = Literal["zeros", "border", "reflection"]
 _Tap = tuple[Array, Array]
 
 
+@jitted
 def grid_sample(
     x: ArrayLike,
     grid: ArrayLike,

@@ -10,11 +10,13 @@ from xla_ops._arithmetic import logaddexp
 from xla_ops._axes import along, positions
 from xla_ops._derivatives import taken_from
 from xla_ops._extremes import Selection
+from xla_ops._jit import jitted
 from xla_ops._keys import keeping_nan
 from xla_ops._predicates import isnan
 from xla_ops._promotion import widen, widen_for_total, widest_int
 
 
+@jitted
 def cumsum(x: ArrayLike, axis: int, *, dtype: DTypeLike | None = None) -> Array:
     """The running sum of `x` cast to `dtype`. Integers widen, and 16-bit floats add in float32.
 
@@ -34,6 +36,7 @@ def cumsum(x: ArrayLike, axis: int, *, dtype: DTypeLike | None = None) -> Array:
     return lax.cumsum(*along(wide, axis)).astype(dtype).reshape(wide.shape)
 
 
+@jitted
 def cumprod(x: ArrayLike, axis: int, *, dtype: DTypeLike | None = None) -> Array:
     """The running product of `x` cast to `dtype`. It widens as `cumsum` does.
 
@@ -53,6 +56,7 @@ def cumprod(x: ArrayLike, axis: int, *, dtype: DTypeLike | None = None) -> Array
     return lax.cumprod(*along(wide, axis)).astype(dtype).reshape(wide.shape)
 
 
+@jitted
 def logcumsumexp(x: ArrayLike, axis: int) -> Array:
     """The running `logsumexp`.
 
@@ -89,6 +93,7 @@ def logcumsumexp_by_doubling(x: Array, axis: int) -> Array:
     return lax.fori_loop(0, (length - 1).bit_length(), reach_further, x) if x.size else x
 
 
+@jitted
 def cummax(x: ArrayLike, axis: int) -> Selection:
     """The running maximum and its index. NaN stays once met, and a tie moves the index on.
 
@@ -105,6 +110,7 @@ def cummax(x: ArrayLike, axis: int) -> Selection:
     return _running_extreme(jnp.asarray(x), axis, largest=True)
 
 
+@jitted
 def cummin(x: ArrayLike, axis: int) -> Selection:
     """The running minimum and its index. NaN stays once met, and a tie moves the index on.
 

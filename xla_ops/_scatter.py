@@ -14,6 +14,7 @@ from xla_ops._axes import along, positions
 from xla_ops._derivatives import with_derivative_of
 from xla_ops._division import floor_divide
 from xla_ops._dtypes import max_identity, min_identity
+from xla_ops._jit import jitted_converting
 from xla_ops._keys import keeping_nan
 from xla_ops._promotion import is_exact, promote, widen
 
@@ -23,6 +24,7 @@ Reduce = Literal["sum", "prod", "mean", "amax", "amin"]
 _MOST_COMPARISONS = 64
 
 
+@jitted_converting(np.generic, "source")
 def scatter_reduce(
     x: ArrayLike,
     axis: int,
@@ -126,6 +128,7 @@ def _scatter_by_comparing(
     return combine(into, lax.reduce(jnp.where(hits, updates, start), start, combine, [axis + 1]))
 
 
+@jitted_converting(np.generic, "source")
 def index_reduce(
     x: ArrayLike,
     axis: int,

@@ -19,6 +19,7 @@ from xla_ops._grouped import grouped_product
 from xla_ops._jagged.checks import check_lengths, check_offsets, check_shapes
 from xla_ops._jagged.rows import Rows
 from xla_ops._jagged.segments import offsets_of, segment_reduce, segment_reduce_backward
+from xla_ops._jit import inlining
 from xla_ops._listing import array_functions
 from xla_ops._losses import Reduction, reduce_losses, weighted_nll_loss
 from xla_ops._norms import cdist_backward, general_cdist, general_norm, pair_numbers

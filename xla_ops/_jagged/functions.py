@@ -5,20 +5,21 @@ Row `i` is `values[offsets[i]:offsets[i + 1]]`, or, given `lengths`, the `length
 may be traced. Lists and NumPy arrays are checked; JAX arrays are never read, and are clamped.
 """
 
-import functools
 import operator
+from collections.abc import Callable
+from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from xla_ops._dtypes import saturating_cast
+from xla_ops._dtypes import clamped_on_host, saturating_cast
 from xla_ops._extremes import Selection
 from xla_ops._jagged import reductions
-from xla_ops._jagged.checks import Integers, checked_layout, checked_values
+from xla_ops._jagged.checks import Integers, Vector, checked_layout, checked_values
 from xla_ops._jagged.rows import Rows, column, positions, take
+from xla_ops._jit import jitted, naming_static_arguments
 from xla_ops._promotion import is_complex
 
 
@@ -39,7 +40,7 @@ def jagged_amax(values: ArrayLike, offsets: Integers, *, lengths: Integers | Non
     >>> jagged_amax(jnp.array([-3.0, -1.0, jnp.nan, 2.0]), [0, 2, 2, 4]).tolist()
     [-1.0, -inf, nan]
     """
-    return reductions.extreme(*_parse("jagged_amax", values, offsets, lengths), True)
+    return _by_rows("jagged_amax", reductions.extreme, values, offsets, lengths, True)
 
 
 def jagged_amin(values: ArrayLike, offsets: Integers, *, lengths: Integers | None = None) -> Array:
@@ -56,7 +57,7 @@ def jagged_amin(values: ArrayLike, offsets: Integers, *, lengths: Integers | Non
     >>> jagged_amin(jnp.array([5, 3, 9], jnp.uint8), [0, 2, 2, 3]).tolist()
     [3, 255, 9]
     """
-    return reductions.extreme(*_parse("jagged_amin", values, offsets, lengths), False)
+    return _by_rows("jagged_amin", reductions.extreme, values, offsets, lengths, False)
 
 
 def jagged_argmax(
@@ -75,7 +76,7 @@ def jagged_argmax(
     >>> jagged_argmax(jnp.array([1.0, 7.0, 7.0, 9.0, jnp.nan]), [0, 3, 3, 5]).tolist()
     [1, 0, 1]
     """
-    return reductions.arg_extreme(*_parse("jagged_argmax", values, offsets, lengths), True)
+    return _by_rows("jagged_argmax", reductions.arg_extreme, values, offsets, lengths, True)
 
 
 def jagged_argmin(
@@ -94,7 +95,7 @@ def jagged_argmin(
     >>> jagged_argmin(jnp.array([4, 2, 0, 8, 6]), [0, 3, 5], lengths=[2, 2]).tolist()
     [1, 1]
     """
-    return reductions.arg_extreme(*_parse("jagged_argmin", values, offsets, lengths), False)
+    return _by_rows("jagged_argmin", reductions.arg_extreme, values, offsets, lengths, False)
 
 
 def jagged_max(
@@ -114,8 +115,7 @@ def jagged_max(
     >>> maxima.tolist(), indices.tolist()
     ([7, -2, -128], [1, 0, 0])
     """
-    values, rows = _parse("jagged_max", values, offsets, lengths)
-    return Selection(*reductions.extreme_with_index(values, rows, True))
+    return _by_rows("jagged_max", reductions.extreme_with_index, values, offsets, lengths, True)
 
 
 def jagged_min(
@@ -135,10 +135,10 @@ def jagged_min(
     >>> minima.tolist(), indices.tolist()
     ([False, True], [1, 0])
     """
-    values, rows = _parse("jagged_min", values, offsets, lengths)
-    return Selection(*reductions.extreme_with_index(values, rows, False))
+    return _by_rows("jagged_min", reductions.extreme_with_index, values, offsets, lengths, False)
 
 
+@naming_static_arguments
 def jagged_sum(
     values: ArrayLike,
     offsets: Integers,
@@ -165,7 +165,7 @@ def jagged_sum(
     [200, 0, 5]
     """
     dtype = None if dtype is None else jnp.result_type(dtype)
-    return reductions.total(*_parse("jagged_sum", values, offsets, lengths, real=False), dtype)
+    return _by_rows("jagged_sum", reductions.total, values, offsets, lengths, dtype, real=False)
 
 
 def jagged_mean(values: ArrayLike, offsets: Integers, *, lengths: Integers | None = None) -> Array:
@@ -182,7 +182,7 @@ def jagged_mean(values: ArrayLike, offsets: Integers, *, lengths: Integers | Non
     >>> jagged_mean(jnp.array([6e4, 6e4, 1.0], jnp.float16), [0, 2, 2, 3]).tolist()
     [60000.0, nan, 1.0]
     """
-    return reductions.mean(*_parse("jagged_mean", values, offsets, lengths, real=False))
+    return _by_rows("jagged_mean", reductions.mean, values, offsets, lengths, real=False)
 
 
 def jagged_logsumexp(
@@ -203,7 +203,7 @@ def jagged_logsumexp(
     >>> jagged_logsumexp(jnp.array([1000.0, 0.0, -jnp.inf]), [0, 2, 3, 3]).tolist()
     [1000.0, -inf, -inf]
     """
-    return reductions.logsumexp(*_parse("jagged_logsumexp", values, offsets, lengths))
+    return _by_rows("jagged_logsumexp", reductions.logsumexp, values, offsets, lengths)
 
 
 def jagged_softmax(
@@ -224,9 +224,10 @@ def jagged_softmax(
     >>> jagged_softmax(jnp.array([9.0, 9.0, -jnp.inf, 3.0]), [0, 3, 4]).tolist()
     [0.5, 0.5, 0.0, 1.0]
     """
-    return reductions.softmax(*_parse("jagged_softmax", values, offsets, lengths))
+    return _by_rows("jagged_softmax", reductions.softmax, values, offsets, lengths)
 
 
+@naming_static_arguments
 def jagged_to_padded(
     values: ArrayLike,
     offsets: Integers,
@@ -262,11 +263,14 @@ def jagged_to_padded(
         max_length = (np.diff(known) if lengths is None else known).max(initial=0)
     if np.ndim(padding):
         raise ValueError(f"{name} needs a scalar for padding, got shape {np.shape(padding)}")
-    cast = jnp.asarray if is_complex(values.dtype) else saturating_cast
-    rows = Rows.of(offsets, lengths, len(values))
-    return _pad(values, rows, cast(padding, values.dtype), _size(name, "max_length", max_length))
+    if is_complex(values.dtype):
+        padding = jnp.asarray(padding, values.dtype)
+    else:
+        padding = jnp.asarray(clamped_on_host(padding, values.dtype))
+    return _pad(values, offsets, lengths, padding, _size(name, "max_length", max_length))
 
 
+@naming_static_arguments
 def jagged_from_padded(
     padded: ArrayLike,
     offsets: Integers,
@@ -301,18 +305,24 @@ def jagged_from_padded(
         size = int(_on_host(name, "total_length", offsets)[-1])
         if lengths is not None and len(lengths):
             size = max(size, int(offsets[-2]) + int(_on_host(name, "total_length", lengths)[-1]))
-    return _unpad(padded, Rows.of(offsets, lengths, size))
+    return _unpad(padded, offsets, lengths, size)
 
 
-@functools.partial(jax.jit, static_argnums=3)
-def _pad(values: Array, rows: Rows, padding: Array, width: int) -> Array:
+@jitted
+def _pad(
+    values: Array, offsets: Vector, lengths: Vector | None, padding: Array, width: int
+) -> Array:
+    if not is_complex(values.dtype):
+        padding = saturating_cast(padding, values.dtype)
+    rows = Rows.of(offsets, lengths, len(values))
     steps = positions(width)[None]
     gathered = take(values, rows.starts[:, None] + steps)
     return jnp.where(column(steps < rows.lengths[:, None], gathered), gathered, padding)
 
 
-@jax.jit
-def _unpad(padded: Array, rows: Rows) -> Array:
+@jitted
+def _unpad(padded: Array, offsets: Vector, lengths: Vector | None, size: int) -> Array:
+    rows = Rows.of(offsets, lengths, size)
     if not padded.size:
         return jnp.zeros((len(rows.ids), *padded.shape[2:]), padded.dtype)
     steps = positions(len(rows.ids)) - rows.spread(rows.starts)
@@ -321,11 +331,28 @@ def _unpad(padded: Array, rows: Rows) -> Array:
     return jnp.where(column(present, gathered), gathered, jnp.zeros_like(gathered))
 
 
-def _parse(
-    name: str, values: ArrayLike, offsets: Integers, lengths: Integers | None, *, real: bool = True
-) -> tuple[Array, Rows]:
+def _by_rows(
+    name: str,
+    reduction: Callable[..., Any],
+    values: ArrayLike,
+    offsets: Integers,
+    lengths: Integers | None,
+    *options: Any,
+    real: bool = True,
+) -> Any:
     values = checked_values(name, values, real=real)
-    return values, Rows.of(*checked_layout(name, offsets, lengths, len(values)), len(values))
+    return _reduce(values, *checked_layout(name, offsets, lengths, len(values)), reduction, options)
+
+
+@jitted
+def _reduce(
+    values: Array,
+    offsets: Vector,
+    lengths: Vector | None,
+    reduction: Callable[..., Any],
+    options: tuple[Any, ...],
+) -> Any:
+    return reduction(values, Rows.of(offsets, lengths, len(values)), *options)
 
 
 def _on_host(name: str, option: str, vector: Array | np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from xla_ops._dtypes import max_identity, min_identity
+from xla_ops._extremes import Selection
 from xla_ops._jagged.rows import Rows, column, positions
 from xla_ops._predicates import isinf, isnan
 from xla_ops._promotion import accumulator, is_floating, widen, widen_for_total, widest_int
@@ -15,7 +16,6 @@ from xla_ops._promotion import accumulator, is_floating, widen, widen_for_total,
 _TILE = 16
 
 
-@functools.partial(jax.jit, static_argnums=2)
 def extreme(x: Array, rows: Rows, largest: bool) -> Array:
     return (_float_extreme if is_floating(x.dtype) else _extreme)(x, rows, largest)
 
@@ -52,7 +52,6 @@ def _float_extreme_jvp(
     return result, rows.total(rows.keep(tangents[0]).astype(wide) * shares).astype(x.dtype)
 
 
-@functools.partial(jax.jit, static_argnums=2)
 def arg_extreme(x: Array, rows: Rows, largest: bool) -> Array:
     x, size = lax.stop_gradient(x), len(x)
     position = column(positions(size), x)
@@ -63,29 +62,25 @@ def arg_extreme(x: Array, rows: Rows, largest: bool) -> Array:
     return jnp.where(column(rows.lengths, x) > 0, index, 0).astype(widest_int())
 
 
-@functools.partial(jax.jit, static_argnums=2)
-def extreme_with_index(x: Array, rows: Rows, largest: bool) -> tuple[Array, Array]:
+def extreme_with_index(x: Array, rows: Rows, largest: bool) -> Selection:
     index, identity = arg_extreme(x, rows, largest), _identity(x.dtype, largest)
     if not x.size:
-        return jnp.full(index.shape, identity), index
+        return Selection(jnp.full(index.shape, identity), index)
     position = column(rows.starts, x) + index.astype(np.int32)
     chosen = jnp.take_along_axis(x, position, axis=0, mode="clip")
-    return jnp.where(column(rows.lengths, x) > 0, chosen, identity), index
+    return Selection(jnp.where(column(rows.lengths, x) > 0, chosen, identity), index)
 
 
-@functools.partial(jax.jit, static_argnums=2)
 def total(x: Array, rows: Rows, dtype: np.dtype | None) -> Array:
     x, dtype = widen_for_total(x, dtype)
     return _bound(x, rows, largest=True) if dtype == np.bool_ else rows.total(x).astype(dtype)
 
 
-@jax.jit
 def mean(x: Array, rows: Rows) -> Array:
     (x,), dtype = widen(x, inexact=True)
     return (rows.total(x) / column(rows.lengths, x).astype(x.dtype)).astype(dtype)
 
 
-@jax.jit
 def logsumexp(x: Array, rows: Rows) -> Array:
     (x,), dtype = widen(x, inexact=True)
     return _logsumexp(rows.keep(x), rows).astype(dtype)
@@ -108,7 +103,6 @@ def _logsumexp_jvp(
     return result, rows.total(tangents[0] * jnp.exp(exponents))
 
 
-@jax.jit
 def softmax(x: Array, rows: Rows) -> Array:
     (x,), dtype = widen(x, inexact=True)
     peak = _bound(lax.stop_gradient(x), rows, largest=True)

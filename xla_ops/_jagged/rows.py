@@ -1,7 +1,6 @@
 """Which row of a jagged array each value is in, and moving data between values and rows."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 
 import jax
@@ -35,7 +34,6 @@ class Rows:
     has_holes: bool = dataclasses.field(metadata={"static": True})
 
     @staticmethod
-    @functools.partial(jax.jit, static_argnames="size")
     def of(offsets: ArrayLike, lengths: ArrayLike | None, size: int) -> "Rows":
         """The rows among `size` values. Bad offsets and lengths are clamped."""
         bounds = lax.cummax(_clamped(offsets, size))
