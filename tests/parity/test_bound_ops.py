@@ -6,6 +6,7 @@ import zlib
 import pytest
 
 import torch_bridge
+from fix_groups import torch_fixes
 from torch_bridge._switch import all_fixes
 
 from .expectations import recorded
@@ -75,7 +76,7 @@ def result_of(cell):
     return Result(cell.check, cell.op, cell.column, "ours", SEED, verdict)
 
 
-@pytest.mark.parametrize("name", [name for name, fix in all_fixes().items() if fix.ops])
+@pytest.mark.parametrize("name", [name for name, fix in torch_fixes().items() if fix.ops])
 def test_matches_the_cpu_on_the_device(name, cells_for):
     fix = all_fixes()[name]
     results = [result_of(cell) for cell in cells_for(fix)]

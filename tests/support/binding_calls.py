@@ -6,7 +6,6 @@ import itertools
 import torch
 
 from torch_bridge._dispatch import schema
-from torch_bridge._switch import all_fixes
 
 # For the parameters that have no default, by name.
 OPTIONS = {
@@ -30,12 +29,22 @@ SHAPES = {
     "grid_sampler_3d": [[2] * 5, [2, 2, 2, 2, 3]],
     "linalg_cross": [[3], [3]],
 }
+# A library's kernel may crash on a call that does not fit, so none is guessed. Lists are shapes.
+LIBRARY_CALLS = {
+    "torchvision::deform_conv2d": (
+        *([1, 2, 2, 2], [2, 2, 1, 1], [1, 2, 2, 2], [1, 1, 2, 2], [2]),
+        *(1, 1, 0, 0, 1, 1, 1, 1, True),
+    ),
+    "torchvision::nms": ([2, 4], [2], 0.5),
+    "torchvision::roi_align": ([2, 2, 2, 2], [2, 5], 1.0, 2, 2, -1, False),
+    "torchvision::roi_pool": ([2, 2, 2, 2], [2, 5], 1.0, 2, 2),
+}
 REDUCTIONS = ["sum", "mean", "add"]
 
 
-def checked_ops():
+def checked_ops(fixes):
     """The forward ops whose arguments go to the CPU check."""
-    bindings = [b for fix in all_fixes().values() for b in fix.bindings]
+    bindings = [b for fix in fixes.values() for b in fix.bindings]
     return [
         b.op for b in bindings if b.kind in ("lower", "compose") and "backward" not in str(b.op)
     ]
@@ -44,6 +53,8 @@ def checked_ops():
 @functools.cache
 def call_of(op):
     """The first of some simple calls that the CPU takes."""
+    if op.namespace != "aten":
+        return [torch.ones(v) if type(v) is list else v for v in LIBRARY_CALLS[op.name()]]
     parameters = op._schema.arguments
     for rank, others, dtype, length, reduce in itertools.product(
         (2, 3, 4, 1, 5),

@@ -18,9 +18,9 @@ import torch_bridge
 from torch_bridge._cli.checks import attempt, subjects
 from torch_bridge._diagnostics.compare import accuracy
 from torch_bridge._dispatch import schema
-from torch_bridge._switch import all_fixes
 
 from ..support.binding_calls import call_of
+from ..support.fix_groups import library_fixes, torch_fixes
 from .census import ops_and_dtypes
 from .forms import FORMS
 from .vocabulary import objections
@@ -54,12 +54,12 @@ def plain_call(op, *, with_gradient):
     return example
 
 
-def cases(modules):
+def cases(fixes, modules):
     """The examples and the forms, then a simple call of each op whose fix they leave a gap in."""
     for name, subject in subjects().items():
         yield from ((name, subject.example, dtype) for dtype in dtypes_for(name, subject))
     yield from ((name, example, torch.float32) for name, example in FORMS.items())
-    for name, fix in all_fixes().items():
+    for name, fix in fixes.items():
         missed = [binding.op for binding in fix.bindings if not was_lowered(binding, modules)]
         lacks_backward = any("backward" in str(op) for op in missed)
         for op in (b.op for b in fix.bindings if b.kind == "lower" and "backward" not in str(b.op)):
@@ -74,14 +74,15 @@ def was_lowered(binding, modules):
 
 def problems(names, modules):
     accuracy._on_tpu = lambda: False  # the CPU plugin computes, so its accuracy counts
-    for name, example, dtype in cases(modules):
+    fixes = torch_fixes() | library_fixes()
+    for name, example, dtype in cases(fixes, modules):
         if not names or name in names:
             seen = len(modules)
             if fault := attempt(example, dtype).fault:
                 yield f"{name}, {dtype}: {fault}"
             pairs = set().union(*(ops_and_dtypes(text) for _, text in modules[seen:]))
             yield from (f"{name}: {objection}" for objection in objections(pairs))
-    for name, fix in all_fixes().items():
+    for name, fix in fixes.items():
         if not names or name in names:
             missed = (b.op for b in fix.bindings if not was_lowered(b, modules))
             yield from (f"{name}: nothing reaches {op}; add a call to forms.py" for op in missed)

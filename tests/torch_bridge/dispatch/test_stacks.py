@@ -11,6 +11,7 @@ import torch.nn.functional as F
 import torch_xla
 
 import torch_bridge
+from fix_groups import torch_fixes
 from torch_bridge import _switch
 from torch_bridge._dispatch import fix as records
 from torch_bridge._dispatch.rules import install
@@ -70,7 +71,7 @@ def test_a_wrapper_that_others_have_wrapped_or_imported(new_fix, monkeypatch):
 
 
 def snapshot():
-    fixes = _switch.all_fixes().values()
+    fixes = torch_fixes().values()
     keys = {binding.key for fix in fixes for binding in fix.bindings} | {"XLA"}
     ops = {op for key in keys for op in ops_with_kernel(key)}
     owners = {patch.target.rpartition(".")[0] for fix in fixes for patch in fix.patches} | {"torch"}

@@ -16,14 +16,16 @@ from torch.utils._pytree import tree_map_only
 
 import torch_bridge
 from cpu_only_cases import CASES, MODELS, NEED_A_DEVICE, plain
+from fix_groups import each_fix, torch_fixes
+from torch_bridge._dispatch.examples import edge_values
 from torch_bridge._dispatch.patching import hooked
 from torch_bridge._dispatch.stacks import Height
 from torch_bridge._switch import all_fixes
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 
-TARGETS = {patch.target for fix in all_fixes().values() for patch in fix.patches}
-STATEFUL = {name for name, fix in all_fixes().items() if fix.while_on is not contextlib.nullcontext}
+TARGETS = {patch.target for fix in torch_fixes().values() for patch in fix.patches}
+STATEFUL = {n for n, fix in torch_fixes().items() if fix.while_on is not contextlib.nullcontext}
 # What `while_on` replaces, with no patch on record.
 REPLACED = {"torch.Generator", "torch.xla"}
 # What `while_on` adds.
@@ -143,7 +145,9 @@ def test_the_outcome_is_stocks(condition):
         assert condition(CASES) == want
 
 
-@pytest.mark.parametrize("name", [n for n, f in all_fixes().items() if f.patches or n in STATEFUL])
+@pytest.mark.parametrize(
+    "name", [n for n, f in torch_fixes().items() if f.patches or n in STATEFUL]
+)
 def test_with_no_other_fix_on(name):
     own = {name, *(patch.target for patch in all_fixes()[name].patches)}
     cases = [case for case, names in CASES.items() if own.intersection(names)]
@@ -175,6 +179,20 @@ def test_a_patched_name_keeps_its_signature_and_pickles_either_way():
     for name, data in with_fixes.items():
         assert b"torch_bridge" not in data
         assert pickle.loads(data) is pkgutil.resolve_name(name)
+
+
+@each_fix(fix for fix in all_fixes().values() if fix.library)
+def test_a_fix_of_a_library(fix):
+    """Its example is its case."""
+
+    def seen():
+        result = outcome(lambda _: fix.example(edge_values(fix.dtypes[0])))
+        return result, [(signature(p.target), pickled(p.target)) for p in fix.patches]
+
+    want = seen()
+    for others in (None, all_fixes().keys() - {fix.name}):
+        with torch_bridge.enabled(skip=others):
+            assert seen() == want
 
 
 def test_a_warning_that_was_given_is_not_given_again():

@@ -5,6 +5,7 @@ import signal
 import pytest
 
 import torch_bridge
+from fix_groups import each_fix
 from torch_bridge._cli.checks import attempt, check, dtypes_of
 from torch_bridge._cli.programs import PROGRAMS
 from torch_bridge._switch import all_fixes
@@ -15,7 +16,7 @@ CRASHING = {"grouped_mm": signal.SIGSEGV, "computed_index": signal.SIGABRT}
 SURVIVING = {name: fix for name, fix in all_fixes().items() if name not in CRASHING}
 
 
-@pytest.mark.parametrize("fix", SURVIVING.values(), ids=list(SURVIVING))
+@each_fix(SURVIVING.values())
 def test_the_example_needs_the_fix(fix):
     others = STANDS_IN.get(fix.name, [])
     wrong = left_device = False
@@ -43,7 +44,7 @@ def test_the_example_crashes_without_the_fix(name, run_python):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("fix", all_fixes().values(), ids=list(all_fixes()))
+@each_fix(all_fixes().values())
 def test_the_fix_alone_is_enough(fix):
     with torch_bridge.enabled(only=fix.name):
         outcomes = {dtype: attempt(fix.example, dtype) for dtype in dtypes_of(fix, True)}

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import narrow_modes
+from fix_groups import marks_of
 from narrow_modes import harm_by, in_autocast
 from torch_bridge._switch import active_fixes, all_fixes
 
@@ -15,7 +16,11 @@ QUICK = ["grouped_mm", "addbmm", "einsum"]
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=() if n in QUICK else pytest.mark.slow) for n in all_fixes()]
+    "name",
+    [
+        pytest.param(name, marks=() if name in QUICK else [pytest.mark.slow, *marks_of(fix)])
+        for name, fix in all_fixes().items()
+    ],
 )
 def test_under_autocast(name):
     assert harm_by(all_fixes()[name], in_autocast) is None
@@ -41,11 +46,12 @@ def test_under_xla_use_bf16(run_python):
         os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
         import torch, torch_xla
         sys.path.append({str(Path(narrow_modes.__file__).parent)!r})
+        from fix_groups import library_fixes, torch_fixes
         from narrow_modes import harm_by
-        from torch_bridge._switch import all_fixes
 
         assert (torch.tensor([256.0]).to(torch_xla.device()) + 1).item() == 256
-        found = {{name: harm for name, fix in all_fixes().items() if (harm := harm_by(fix))}}
+        fixes = torch_fixes() | library_fixes()
+        found = {{name: harm for name, fix in fixes.items() if (harm := harm_by(fix))}}
         assert not found, found
     """
     run_python(program, XLA_USE_BF16="1")

@@ -11,9 +11,9 @@ from torch.utils._pytree import tree_leaves
 
 import torch_bridge
 from binding_calls import call_of
+from fix_groups import library_fixes, torch_fixes
 from reference import assert_same
 from torch_bridge._dispatch import schema
-from torch_bridge._switch import all_fixes
 
 aten = torch.ops.aten
 FACTORY = [torch.float32, None, torch.device("cpu"), None]
@@ -64,9 +64,8 @@ def kinds_of(op, parameter):
 
 
 def bound_numbers():
-    ops = {
-        op for fix in all_fixes().values() for op in fix.ops if not re.search(ELSEWHERE, str(op))
-    }
+    fixes = (torch_fixes() | library_fixes()).values()
+    ops = {op for fix in fixes for op in fix.ops if not re.search(ELSEWHERE, str(op))}
     return [
         (f"{op.__name__}-{parameter.name}", op, index)
         for op in sorted(ops, key=str)

@@ -13,10 +13,10 @@ import torch_xla
 from torch.utils._pytree import tree_leaves
 
 import torch_bridge
+from fix_groups import each_group
 from stablehlo._tpu_check.catalog import examples
 from torch_bridge._dispatch.examples import edge_values
 from torch_bridge._runtime import xla
-from torch_bridge._switch import all_fixes
 
 EXAMPLES = examples((512, 512), "float32")
 ON_IMAGES = {
@@ -58,8 +58,9 @@ def assert_same_with_gradient(fn, reference, x, device):
 
 
 @pytest.mark.usefixtures("fixes")
-def test_every_fix_loads(device):
-    for fix in all_fixes().values():
+@each_group
+def test_every_fix_loads(group, device):
+    for fix in group().values():
         dtype = torch.float32 if torch.float32 in fix.dtypes else fix.dtypes[0]
         assert_loads(fix.example(edge_values(dtype).to(device)))
 

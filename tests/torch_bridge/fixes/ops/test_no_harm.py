@@ -8,6 +8,7 @@ from torch.utils._pytree import tree_leaves
 
 import torch_bridge
 from binding_calls import call_of, checked_ops
+from fix_groups import each_group, torch_fixes
 from torch_bridge._dispatch import schema
 
 
@@ -63,14 +64,16 @@ def error_of(op, make, context):
 @pytest.mark.parametrize(
     "variants", [under_autocast, with_a_host_operand, in_a_dtype_that_the_cpu_lacks]
 )
-def test_what_runs_on_stock_runs(variants, device):
+@each_group
+def test_what_runs_on_stock_runs(group, variants, device):
     context = torch.autocast("xla") if variants is under_autocast else contextlib.nullcontext()
-    calls = [(op, make) for op in checked_ops() for make in variants(op, call_of(op), device)]
+    ops = checked_ops(group())
+    calls = [(op, make) for op in ops for make in variants(op, call_of(op), device)]
     with torch_bridge.enabled(only=[]):
         accepted = [call for call in calls if not error_of(*call, context)]
     with torch_bridge.enabled():
         errors = [
             f"{op}: {error}" for op, make in accepted if (error := error_of(op, make, context))
         ]
-    assert len(accepted) > 50
+    assert len(accepted) > 50 or group is not torch_fixes
     assert not errors, "\n".join(errors)
