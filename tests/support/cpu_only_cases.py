@@ -89,7 +89,11 @@ def conversions(net):
     return [old is new for old, new in zip(before, after, strict=True)], net.state_dict()
 
 
-@covers("torch.nn.utils.clip_grad_norm_", "torch.nn.utils.clip_grad._device_has_foreach_support")
+@covers(
+    "torch.nn.utils.clip_grad_norm_",
+    "torch.nn.utils.clip_grad_value_",
+    "torch.nn.utils.clip_grad._device_has_foreach_support",
+)
 def clipping(net):
     weights = with_gradients(net)
     norm = nn.utils.clip_grad_norm_(parameters=iter(weights), max_norm=0.5)
@@ -174,7 +178,6 @@ def scripting(_net):
     "torch.optim.Optimizer.load_state_dict",
     "torch.optim.adagrad._fused_adagrad",
     "torch.optim.adam._fused_adam",
-    "torch.optim.adam._single_tensor_adam",
     "torch.optim.optimizer._get_fused_kernels_supported_devices",
 )
 def optimizers(net):
@@ -254,11 +257,35 @@ def writes_through_aliases(net):
     return [x.view(-1) for x in saved.values()]
 
 
-@covers("torch.amp.GradScaler._unscale_grads_")
+LOOPS = ["Adadelta", "Adagrad", "Adam", "Adamax", "NAdam", "RAdam", "RMSprop", "SGD"]
+
+
+@covers(
+    *(
+        f"torch.optim.{name}._{kind}_tensor_{name}"
+        for name in map(str.lower, LOOPS)
+        for kind in ("single", "multi")
+    )
+)
+def optimizer_loops(net):
+    parameters = with_gradients(net)
+    for name in LOOPS:
+        for foreach in (False, True):
+            getattr(optim, name)(parameters, lr=0.1, foreach=foreach).step()
+    return net.state_dict()
+
+
+@covers(
+    "torch.amp.GradScaler.unscale_",
+    "torch.amp.GradScaler._unscale_grads_",
+    "torch.amp.GradScaler._check_inf_per_device",
+)
 def scaled_step(net):
     scaler = torch.amp.GradScaler("cpu", growth_interval=1)
     scaler.scale(net(batch()).square().sum()).backward()
-    scaler.step(torch.optim.SGD(net.parameters(), lr=0.1))
+    optimizers = [torch.optim.SGD(net.parameters(), lr=0.1, fused=fused) for fused in (False, True)]
+    for optimizer in optimizers:
+        scaler.step(optimizer)
     scaler.update()
     return scaler.get_scale(), net.state_dict()
 

@@ -1,123 +1,115 @@
 """An optimizer's step for a whole group of parameters, as one node of the lazy graph."""
 
 import dataclasses
-import functools
 import itertools
-import weakref
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
-import numpy as np
+import jax.numpy as jnp
 import torch
-from jax import Array, lax
+from jax import Array
 
-from torch_bridge._graph import dtypes
-from torch_bridge._graph.splice import Operand, Splice, is_downcasting, is_on_xla
-from torch_bridge._runtime import xla
-from torch_bridge._runtime.dispatcher import dispatch_key
-from torch_bridge._runtime.mutation import memory_of, overwrite
+from torch_bridge._graph import groups
+from torch_bridge._graph.groups import Tensors
+from torch_bridge._graph.splice import is_on_xla
+from torch_bridge._runtime import state, xla
+from torch_bridge._runtime.mutation import memory_of
 from xla_ops.internal import optimizers
 
-Tensors = Sequence[torch.Tensor]
 Setting = float | torch.Tensor | None
-_Spec = tuple[torch.Size, torch.dtype, str]
-
-_updated: weakref.WeakValueDictionary[int, torch.Tensor] = weakref.WeakValueDictionary()
 
 
-def step_group(
-    rule: optimizers.Rule,
-    columns: Sequence[Tensors],
-    steps: Tensors | None,
-    settings: dict[str, Setting],
-    *,
-    maximize: bool,
-    **options: bool,
-) -> None:
-    """Update `columns` in place: the parameters, their gradients, and each kind of state.
+class Step(NamedTuple):
+    """What a rule of `xla_ops.internal.optimizers` is to be called with.
 
-    `steps` holds each parameter's count of steps, for the rules that take one.
+    Attributes:
+        rule: The rule.
+        columns: The parameters, their gradients, and each kind of state.
+        settings: The numbers that all parameters share.
+        options: The rule's flags.
+        own: Those that differ: a dict for each parameter, or one for all.
+        counts: The counts of steps, if they are on the device.
+        takes_count: Whether the rule takes such a count, as `step`.
     """
-    params = columns[0]
-    lists = [*columns] if steps is None else [*columns, steps]
-    if any(len(tensors) != len(params) for tensors in lists):
-        sizes = [len(tensors) for tensors in lists]
-        raise RuntimeError(f"a fused optimizer needs lists of one length, got lengths {sizes}")
-    tensors = [tensor for column in columns for tensor in column]
-    if not all(map(is_on_xla, tensors)):
-        raise RuntimeError(
-            "a fused optimizer needs its parameters, gradients and state on one device, got "
-            f"{sorted({str(tensor.device) for tensor in tensors})}"
-        )
-    if len(params) > 1 and shares_memory(columns, unscales=settings["grad_scale"] is not None):
-        # As on the CPU, each parameter sees what was written for those before it.
-        for index in range(len(params)):
-            row, count = [[column[index]] for column in columns], steps and [steps[index]]
-            step_group(rule, row, count, settings, maximize=maximize, **options)
-        return
-    device = params[0].device
-    on_device: dict[str, Any] = {
-        name: value for name, value in settings.items() if is_on_xla(value)
-    }
-    on_host = {k: float(v) for k, v in settings.items() if v is not None and k not in on_device}
-    wide = torch.float64 if any(p.dtype == torch.float64 for p in params) else torch.float32
-    counts = _counts_on_host(steps or [])
-    # A new buffer for each call: groups that shared one while their settings happened to be equal
-    # would make another graph.
-    numbers = torch.tensor([*on_host.values(), *counts], dtype=wide, device="cpu")
-    if is_downcasting():  # bfloat16 would make 1 of 0.999, so they travel as bits
-        numbers = numbers.float().view(torch.int32)
-    if steps is not None and not counts:
-        tensors += [step if is_on_xla(step) else xla.upload(step, device) for step in steps]
-    tensors += [*on_device.values(), xla.upload(numbers, device)]
 
-    names = tuple(on_device), tuple(on_host)
-    layout = len(params), len(columns), steps is not None and not counts
-    group = _Group(rule, *layout, *names, tuple(options.items()), maximize)
-    element_type = xla.element_type_reader()
-    specs = tuple([(tensor.shape, tensor.dtype, element_type(tensor)) for tensor in tensors])
-    changed = [tensor for index in group.changed_columns for tensor in columns[index]]
-    with dispatch_key(torch.DispatchKey.Functionalize, on=False):
-        for tensor, result in zip(changed, _splice(group, specs).call(tensors), strict=True):
-            overwrite(tensor, result)
-            _updated[id(tensor)] = tensor
+    rule: optimizers.Rule
+    columns: Sequence[Tensors]
+    settings: dict[str, Setting]
+    options: dict[str, bool]
+    own: Sequence[dict[str, float]] = ({},)
+    counts: Tensors = ()
+    takes_count: bool = True
+
+
+def take(step: Step, *, maximize: bool, fused: bool, counting: bool = False) -> None:
+    """Update the columns in place. With `counting`, the step also adds itself to the counts."""
+    on_device: dict[str, Any] = {k: v for k, v in step.settings.items() if is_on_xla(v)}
+    on_host = {
+        k: float(v) for k, v in step.settings.items() if v is not None and k not in on_device
+    }
+    group = _Group(
+        step.rule,
+        tuple(step.options.items()),
+        maximize=maximize,
+        fused=fused,
+        size=len(step.columns[0]),
+        columns=len(step.columns),
+        takes_count=bool(step.counts) and step.takes_count,
+        counting=bool(step.counts) and counting,
+        on_device=tuple(on_device),
+        on_host=tuple(on_host),
+        own=tuple(step.own[0]),
+    )
+    tensors = [*itertools.chain(*step.columns), *step.counts, *on_device.values()]
+    numbers = [*on_host.values(), *(number for own in step.own for number in own.values())]
+    written = [x for index in group.changed_columns for x in step.columns[index]]
+    written += step.counts if group.counting else ()
+    groups.update(f"fused_{step.rule.__name__}", group, tensors, numbers, written)
+
+
+def by_count(
+    counts: Tensors, numbers_for: Callable[..., dict[str, float]], *others: Tensors
+) -> list[dict[str, float]]:
+    """What follows from each parameter's count, and its `others`, which are all on the host.
+
+    Just one dict if all are equal, or what depends on it would be compiled for each parameter.
+    """
+    rows = list(zip(*([x.item() for x in column] for column in (counts, *others)), strict=True))
+    return [numbers_for(*row) for row in (rows[:1] if len(set(rows)) == 1 else rows)]
+
+
+def move_to_host(counts: Tensors) -> None:
+    if held := list({id(count): count for count in counts if count.is_xla}.values()):  # type: ignore[attr-defined]
+        for count, value in zip(held, xla.to_host(held), strict=True):
+            state.take_contents(count, value.clone())
 
 
 def shares_memory(columns: Sequence[Tensors], *, unscales: bool = False) -> bool:
     """Whether a step would write to memory that it also reaches through another tensor."""
-    params, grads, *state = ([memory_of(tensor) for tensor in column] for column in columns)
-    written = list(itertools.chain(params, *state, grads if unscales else ()))
+    params, grads, *others = columns
+    written = [*map(memory_of, itertools.chain(params, *others, grads if unscales else ()))]
     distinct = set(written)
-    return len(distinct) < len(written) or not (unscales or distinct.isdisjoint(grads))
-
-
-def _counts_on_host(steps: Tensors) -> list[float]:
-    """Just one if all are equal, or what depends on it would be compiled for each parameter."""
-    if not steps or any(map(is_on_xla, steps)):
-        return []
-    counts = torch.stack(list(steps)).tolist()
-    return counts[:1] if len(set(counts)) == 1 else counts
-
-
-def is_step_pending() -> bool:
-    """Whether some result of a step is still to be computed."""
-    if _updated and not xla.pending(list(_updated.values())):
-        _updated.clear()
-    return bool(_updated)
+    return len(distinct) < len(written) or not (
+        unscales or distinct.isdisjoint(map(memory_of, grads))
+    )
 
 
 @dataclasses.dataclass(frozen=True)
 class _Group:
-    """The step, as a function of the columns, the counts of steps and the settings, in a row."""
+    """The step, as a function of the columns, the counts and the settings, in a row."""
 
     rule: optimizers.Rule
+    options: tuple[tuple[str, Any], ...]
+    _: dataclasses.KW_ONLY
+    maximize: bool
+    fused: bool
     size: int
     columns: int
-    steps_on_device: bool
+    takes_count: bool
+    counting: bool
     on_device: tuple[str, ...]
     on_host: tuple[str, ...]
-    options: tuple[tuple[str, Any], ...]
-    maximize: bool
+    own: tuple[str, ...]
 
     @property
     def changed_columns(self) -> list[int]:
@@ -125,32 +117,35 @@ class _Group:
         unscales = "grad_scale" in (*self.on_device, *self.on_host)
         return [index for index in range(self.columns) if index != 1 or unscales]
 
-    def __call__(self, *arrays: Array) -> list[list[Array]]:
-        end = self.size * self.columns
-        *scalars, numbers = arrays[end + self.size * self.steps_on_device :]
-        if numbers.dtype == np.int32:
-            numbers = lax.bitcast_convert_type(numbers, np.float32)
-        # Counts that were on the host follow the other numbers.
-        named, counts = list(numbers[: len(self.on_host)]), list(numbers[len(self.on_host) :])
-        settings = dict(zip((*self.on_device, *self.on_host), (*scalars, *named), strict=True))
-        steps = arrays[end:] if self.steps_on_device else counts
+    def __call__(self, arrays: list[Array], numbers: list[Array]) -> list[Array]:
+        end, last_count = self.size * self.columns, len(arrays) - len(self.on_device)
+        settings = dict(zip(self.on_device, arrays[last_count:], strict=True))
+        settings |= zip(self.on_host, numbers, strict=False)
+        own_numbers, counts = numbers[len(self.on_host) :], arrays[end:last_count]
+        if self.counting:
+            taken = 1 - jnp.reshape(settings.get("found_inf", 0), ())
+            counts = [count + taken.astype(count.dtype) for count in counts]
         rows = []
         for index in range(self.size):
             row = arrays[index : end : self.size]
-            if len({array.shape for array in row}) > 1:
-                raise RuntimeError(
-                    "a fused optimizer needs a gradient and state of the parameter's shape, got "
-                    f"{[array.shape for array in row]}"
-                )
-            own = {**settings, "step": steps[index % len(steps)]} if steps else settings
-            rows.append(optimizers.take_step(self.rule, row, own, self.options, self.maximize))
-        return [[row[i] for row in rows] for i in self.changed_columns]
+            _check(row)
+            first = index * len(self.own) if len(own_numbers) > len(self.own) else 0
+            own = settings | dict(zip(self.own, own_numbers[first:], strict=False))
+            if self.takes_count:
+                own["step"] = counts[index]
+            rows.append(
+                optimizers.take_step(self.rule, row, own, self.options, self.maximize, self.fused)
+            )
+        changed = [row[i] for i in self.changed_columns for row in rows]
+        return changed + counts if self.counting else changed
 
 
-@functools.lru_cache(maxsize=256)
-def _splice(group: _Group, specs: tuple[_Spec, ...]) -> Splice:
-    for _, dtype, _ in specs[: group.size * group.columns]:
-        if not dtype.is_floating_point:
-            raise NotImplementedError(f"a fused optimizer needs real floats, got {dtype}")
-    operands = [Operand(tuple(size), dtype, dtypes.from_xla(held)) for size, dtype, held in specs]
-    return Splice(f"fused_{group.rule.__name__}", group, operands)
+def _check(row: list[Array]) -> None:
+    if len({array.shape for array in row}) > 1:
+        raise RuntimeError(
+            "a fused optimizer needs a gradient and state of the parameter's shape, got "
+            f"{[array.shape for array in row]}"
+        )
+    for array in row:
+        if not jnp.issubdtype(array.dtype, jnp.floating):
+            raise NotImplementedError(f"a fused optimizer needs real floats, got {array.dtype}")

@@ -1,8 +1,15 @@
 """Writing in place from a kernel at the Functionalize key, as torch's generated kernels do."""
 
+from collections.abc import Sequence
+
 import torch
 
-from torch_bridge._runtime.dispatcher import from_functional, is_functional
+from torch_bridge._runtime.dispatcher import from_functional, is_functional, is_functional_base
+
+_replace, _commit = torch._functionalize_replace, torch._functionalize_commit_update
+_catch_up = torch._functionalize_sync
+# This passes on the sharding, and lets the new value take the old one's buffer.
+_take_place = torch._propagate_xla_data
 
 
 def memory_of(tensor: torch.Tensor) -> int:
@@ -10,18 +17,28 @@ def memory_of(tensor: torch.Tensor) -> int:
     return torch._C._storage_id(tensor)  # type: ignore[attr-defined]
 
 
-def overwrite(tensor: torch.Tensor, contents: torch.Tensor) -> None:
-    """A cheaper `tensor.copy_(contents)`, for XLA tensors of one shape and dtype.
+def overwrite(tensors: Sequence[torch.Tensor], contents: Sequence[torch.Tensor]) -> None:
+    """A cheaper `copy_` into each of the XLA `tensors`, which keep their shapes and dtypes.
 
     Functionalization must be off, and `contents` in no wrapper.
     """
-    if not is_functional(tensor):
-        tensor.copy_(contents)
-        return
-    torch._sync(tensor)
-    before = from_functional(tensor)
-    torch._functionalize_replace(tensor, contents)
-    torch._functionalize_commit_update(tensor)
-    torch._sync(tensor)
-    # This passes on the sharding, and lets the new value take the old one's buffer.
-    torch.ops.aten._propagate_xla_data.default(before, from_functional(tensor))
+    for tensor, new in zip(tensors, contents, strict=True):
+        if not is_functional(tensor):
+            tensor.copy_(new)
+        elif is_functional_base(tensor):
+            _take_place(tensor, new)
+            _replace(tensor, new)
+            _commit(tensor)
+            _catch_up(tensor)
+        else:  # a view's new contents are taken anew from its base
+            _catch_up(tensor)
+            before = from_functional(tensor)
+            _replace(tensor, new)
+            _commit(tensor)
+            _catch_up(tensor)
+            _take_place(before, tensor)
+
+
+def count_step(counts: Sequence[torch.Tensor]) -> None:
+    """Add 1 to each CPU tensor. A plain number would be made a tensor once for each."""
+    torch._foreach_add_(list(counts), counts[0].new_ones(()), alpha=1)

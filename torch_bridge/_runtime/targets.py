@@ -10,9 +10,14 @@ HAS_FOREACH = "torch.nn.utils.clip_grad._device_has_foreach_support"
 FUSED_DEVICES = "torch.optim.optimizer._get_fused_kernels_supported_devices"
 FUSED_ADAM = "torch.optim.adam._fused_adam"
 FUSED_ADAGRAD = "torch.optim.adagrad._fused_adagrad"
-PLAIN_ADAM = "torch.optim.adam._single_tensor_adam"
+# For each module of `torch.optim`, its default loop and that of `foreach=True`.
+OPTIMIZER_LOOPS = {
+    name: tuple(f"torch.optim.{name}._{kind}_tensor_{name}" for kind in ("single", "multi"))
+    for name in ("adadelta", "adagrad", "adam", "adamax", "nadam", "radam", "rmsprop", "sgd")
+}
 OVERLAPPING_INPUTS = "torch._functorch._aot_autograd.runtime_wrappers.compute_overlapping_inputs"
 UNSCALE = "torch.amp.GradScaler._unscale_grads_"
+FIND_INF = "torch.amp.GradScaler._check_inf_per_device"
 DEFAULT_BACKEND = "torch._TorchCompileInductorWrapper.__call__"
 FIND_OP = "torch._ops._get_packet"
 HAS_OWN_KERNEL = "torch._C._dispatch_has_kernel_for_dispatch_key"

@@ -7,7 +7,7 @@ import inspect
 import itertools
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -259,6 +259,13 @@ def are_pending(tensors: list[torch.Tensor]) -> list[bool]:
 def pending(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     """Those of `tensors` that are still to be computed."""
     return list(itertools.compress(tensors, are_pending(tensors)))
+
+
+def leaves_some_pending(tensors: Sequence[torch.Tensor]) -> bool:
+    """Whether a live tensor on their device, other than these, is still to be computed."""
+    own = {creation_order(x): x for x in pending(list(tensors))}
+    check = torch_xla()._XLAC._check_device_tensor_need_materialization
+    return bool(own) and sum(check(str(next(iter(own.values())).device))) > len(own)
 
 
 def graph_text(tensors: list[torch.Tensor]) -> str:

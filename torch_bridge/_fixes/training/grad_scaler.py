@@ -1,16 +1,18 @@
-"""The scale of `torch.amp.GradScaler`."""
+"""`torch.amp.GradScaler`: unscaling the gradients, and updating the scale."""
 
+import functools
 from typing import Any
 
 import torch
+from jax import Array
 
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._fixes.arguments import aten
+from torch_bridge._graph import groups
+from torch_bridge._graph.plans import spliced
 from torch_bridge._graph.splice import is_on_xla
 from torch_bridge._runtime import amp, targets
-
-# The reciprocal of a larger float32 is subnormal, which the device takes for 0.
-_LARGEST_INVERTIBLE = 2.0**126
+from xla_ops.internal import gradients
 
 
 def _example(x: torch.Tensor) -> torch.Tensor:
@@ -37,13 +39,44 @@ def _update_scale(
     growth_interval: int,
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """torch_xla's own kernel also fails to compile under XLA_USE_BF16."""
-    overflowed, successes = torch.view_copy(found_inf, []) != 0, growth_tracker + 1
-    is_due, grown = torch.view_copy(successes, []) == growth_interval, self * scale_growth_factor
-    scale = torch.where(is_due & grown.isfinite(), grown, self)
-    return (
-        torch.where(overflowed, self * scale_backoff_factor, scale),
-        successes.masked_fill(overflowed | is_due, 0),
-    )
+    factors = scale_growth_factor, scale_backoff_factor
+    return _next_scale(self, growth_tracker, found_inf, *factors, growth_interval)
+
+
+@functools.partial(spliced, static=["interval"])
+def _next_scale(
+    scale: Array, successes: Array, found: Array, growth: Array, backoff: Array, interval: int
+) -> tuple[Array, ...]:
+    return tuple(gradients.update_scale([scale, successes, found], [growth, backoff], interval))
+
+
+@grad_scaler.wrap("torch.amp.GradScaler.unscale_")
+def _unscale_in_one_node(stock: Kernel, self: Any, optimizer: Any) -> None:
+    grads = _plain_gradients(self, optimizer)
+    refused = any(grad.dtype == torch.float16 for grad in grads)
+    if not grads or refused or not amp.may_unscale(self, optimizer):
+        return stock(self, optimizer)
+    [found] = groups.update("unscale", gradients.unscale, [*grads, amp.scale_of(self)], [], grads)
+    amp.note_found_inf(self, optimizer, found)
+    return amp.note_unscaled(self, optimizer)
+
+
+@grad_scaler.wrap(targets.FIND_INF)
+def _find_inf(stock: Kernel, self: Any, optimizer: Any) -> Any:
+    """For a fused optimizer. torch would multiply each gradient by 1."""
+    if not (grads := _plain_gradients(self, optimizer)):
+        return stock(self, optimizer)
+    [found] = groups.update("found_inf", gradients.found_inf, grads, [], [])
+    return amp.note_found_inf(self, optimizer, found)
+
+
+def _plain_gradients(scaler: Any, optimizer: Any) -> list[torch.Tensor]:
+    """The gradients if one node can serve them all, or else none."""
+    if not (amp.unscales_as_torch_does(scaler) and is_on_xla(scale := amp.scale_of(scaler))):
+        return []
+    params = (param for group in optimizer.param_groups for param in group["params"])
+    grads = [grad for param in params if (grad := param.grad) is not None]
+    return grads if groups.are_plain([*grads, scale]) and groups.are_apart(grads) else []
 
 
 @grad_scaler.wrap(targets.UNSCALE)
@@ -55,7 +88,7 @@ def _unscale(
         return stock(self, optimizer, inv_scale, *args, **kwargs)
     scale = amp.scale_of(self)
     # GradScaler also passes 1, when it only looks for infinities.
-    is_huge = (scale > _LARGEST_INVERTIBLE) & (inv_scale < 1)
+    is_huge = (scale > gradients.LARGEST_INVERTIBLE) & (inv_scale < 1)
     found = stock(
         self, optimizer, torch.where(is_huge, (scale / 4).reciprocal(), inv_scale), *args, **kwargs
     )

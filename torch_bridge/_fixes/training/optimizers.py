@@ -1,29 +1,30 @@
-"""Optimizers that take the step of a whole group of parameters as one node of the graph."""
+"""Optimizers with `fused=True`, which take the step of a whole group as one node of the graph."""
 
 import functools
-import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from torch_bridge._dispatch.dtypes import FLOATS
 from torch_bridge._dispatch.fix import Fix, Kernel
+from torch_bridge._fixes.training.optimizer_rules import adagrad_step, adam_step, sgd_step
+from torch_bridge._graph import groups
+from torch_bridge._graph.groups import Tensors
 from torch_bridge._graph.parameter_groups import (
     Setting,
-    Tensors,
-    is_step_pending,
+    Step,
+    move_to_host,
     shares_memory,
-    step_group,
+    take,
 )
 from torch_bridge._graph.splice import is_downcasting, is_on_xla
-from torch_bridge._runtime import state, targets, xla
+from torch_bridge._runtime import targets, xla
 from torch_bridge._runtime.dispatcher import is_tracing_without_data
-from xla_ops.internal import optimizers
 
 aten = torch.ops.aten
 # torch cannot functionalize these ops: it fails on an empty list of state, or wants a meta kernel.
 _KEY = "Functionalize"
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
 def _example(x: torch.Tensor) -> torch.Tensor:
@@ -46,27 +47,50 @@ def _supported_devices(stock: Kernel) -> list[str]:
     return [*stock(), "xla"]
 
 
-@fused.wrap(targets.FUSED_ADAM, targets.FUSED_ADAGRAD)
-def _counting_on_host(stock: Kernel, *lists: Any, **options: Any) -> None:
+@fused.wrap(targets.FUSED_ADAM)
+def _fused_adam_group(stock: Kernel, *lists: Any, **options: Any) -> None:
+    params, grads, means, squares, peaks, counts = lists
+    columns = [params, grads, means, squares, *([peaks] if options["amsgrad"] else [])]
+    if not _counts_in_node(columns, counts, options):
+        return _counting_apart(stock, *lists, **options)
+    step = adam_step(columns, counts, decoupled=options["decoupled_weight_decay"], **options)
+    return take(_scaled(step, **options), maximize=options["maximize"], fused=True, counting=True)
+
+
+@fused.wrap(targets.FUSED_ADAGRAD)
+def _fused_adagrad_group(stock: Kernel, *lists: Any, **options: Any) -> None:
+    *columns, counts = lists
+    if not _counts_in_node(columns, counts, options):
+        return _counting_apart(stock, *lists, **options)
+    step = _scaled(adagrad_step(columns, counts, **options), **options)
+    return take(step, maximize=options["maximize"], fused=True, counting=True)
+
+
+def _counts_in_node(columns: list[Tensors], counts: Tensors, options: dict[str, Any]) -> bool:
+    """torch would trace an op or two for each count."""
+    return (
+        not options["differentiable"]
+        and all(len(column) == len(counts) for column in columns)
+        and groups.are_plain([x for column in (*columns, counts) for x in column])
+        and not shares_memory([*columns, counts], unscales=options["grad_scale"] is not None)
+        and not is_downcasting()
+    )
+
+
+def _counting_apart(stock: Kernel, *lists: Any, **options: Any) -> None:
     """On the device, a count would stop at 256 in bfloat16, and rise only once if listed twice."""
     params, *_, steps = lists
     if torch.compiler.is_compiling() or not any(map(is_on_xla, params)):
         return stock(*lists, **options)
     if len(set(map(id, steps))) == len(steps) and not is_downcasting():
         return stock(*lists, **options)
-    _move_to_host(steps)
+    move_to_host(steps)
     # torch would take a skipped step off the counts on the device.
     if (found_inf := options.get("found_inf")) is not None:
         if found_inf.item():
             return None
         options["found_inf"] = None
     return stock(*lists, **options)
-
-
-def _move_to_host(steps: Tensors) -> None:
-    if held := list({id(step): step for step in steps if is_on_xla(step)}.values()):
-        for step, count in zip(held, xla.to_host(held), strict=True):
-            state.take_contents(step, count.clone())
 
 
 @fused.wrap("torch.optim.Optimizer.load_state_dict")
@@ -86,50 +110,8 @@ def _load_state_dict(stock: Kernel, self: torch.optim.Optimizer, state_dict: Any
     return None
 
 
-def _traces_as_one_node(x: torch.Tensor) -> tuple[torch.Tensor, bool]:
-    weight = x[3].clone().requires_grad_()
-    weight.grad = x[2].clone()
-    torch.optim.AdamW([weight], lr=0.5).step()
-    return weight.detach(), not is_on_xla(x) or "fused_adam" in xla.graph_text([weight])
-
-
-adam = Fix(
-    "adam",
-    "traces some ten ops for each parameter of a plain Adam or AdamW, which is slow",
-    dtypes=(torch.float32,),
-    example=_traces_as_one_node,
-)
-
-
-@adam.wrap(targets.PLAIN_ADAM)
-def _plain_adam(stock: Kernel, *lists: Any, **options: Any) -> None:
-    """Only in float32, where the CPU's loop and its fused kernel round alike."""
-    params, grads, *_, steps = lists
-    scales = [options[name] for name in ("lr", "beta1", "beta2", "weight_decay", "eps")]
-    if (
-        torch.compiler.is_compiling()
-        or options["capturable"]
-        or options["differentiable"]
-        or not params
-        or any(isinstance(scale, torch.Tensor) for scale in scales)
-        or not all(_is_plain(x) and x.device == params[0].device for x in (*params, *grads))
-        or shares_memory(lists)
-    ):
-        return stock(*lists, **options)
-    _move_to_host(steps)  # where `map_location` has taken them away, so a resumed run rounds alike
-    aten._foreach_add_(steps, 1)
-    values: list[Any] = [*lists, *scales, options["amsgrad"], options["maximize"], None, None]
-    _adam(options["decoupled_weight_decay"], *values)
-    return torch.autograd.graph.increment_version(params)
-
-
-def _is_plain(x: torch.Tensor) -> bool:
-    return type(x) in _PLAIN and x.dtype == torch.float32 and is_on_xla(x)
-
-
-@adam.wrap(targets.COMPUTE)
 @fused.wrap(targets.COMPUTE)
-def _sync_some(
+def keep_buffers(
     stock: Kernel,
     tensors: Tensors,
     devices: list[str],
@@ -140,7 +122,9 @@ def _sync_some(
 
     The rest of the group's step still needs those.
     """
-    stock(tensors, devices, wait, sync_xla_data and not is_step_pending())
+    if sync_xla_data and groups.has_updated() and xla.leaves_some_pending(tensors):
+        sync_xla_data = False
+    stock(tensors, devices, wait, sync_xla_data)
 
 
 @fused.wrap(aten._fused_adam_.default, aten._fused_adam_.tensor_lr, key=_KEY)
@@ -188,21 +172,16 @@ def _adam(
     found_inf: torch.Tensor | None,
 ) -> None:
     columns = [self, grads, exp_avgs, exp_avg_sqs, *([max_exp_avg_sqs] if amsgrad else [])]
-    settings: dict[str, Setting] = {
-        "lr": lr,
-        "weight_decay": weight_decay,
-        "eps": eps,
-        "rate1": 1 - beta1,
-        "rate2": 1 - beta2,
-        "beta2": beta2,
-        "log_beta1": math.log(beta1) if beta1 else -math.inf,
-        "log_beta2": math.log(beta2) if beta2 else -math.inf,
-        "grad_scale": grad_scale,
-        "found_inf": found_inf,
-    }
-    step_group(
-        optimizers.adam, columns, state_steps, settings, maximize=maximize, decoupled=decoupled
+    make = functools.partial(
+        adam_step,
+        lr=lr,
+        beta1=beta1,
+        beta2=beta2,
+        weight_decay=weight_decay,
+        eps=eps,
+        decoupled=decoupled,
     )
+    _take_fused(make, columns, state_steps, maximize, grad_scale, found_inf)
 
 
 def _sgd(
@@ -219,17 +198,11 @@ def _sgd(
     grad_scale: torch.Tensor | None,
     found_inf: torch.Tensor | None,
 ) -> None:
+    def make(columns: list[Tensors], _counts: Tensors) -> Step:
+        return sgd_step(columns, lr, weight_decay, momentum, dampening, nesterov, is_first_step)
+
     columns = [self, grads, *([momentum_buffer_list] if momentum else [])]
-    settings: dict[str, Setting] = {
-        "lr": lr,
-        "weight_decay": weight_decay,
-        "momentum": momentum,
-        "undamped": 1 - dampening,
-        "grad_scale": grad_scale,
-        "found_inf": found_inf,
-    }
-    options = {"maximize": maximize, "nesterov": nesterov, "is_first_step": is_first_step}
-    step_group(optimizers.sgd, columns, None, settings, **options)
+    _take_fused(make, columns, None, maximize, grad_scale, found_inf)
 
 
 def _adagrad(
@@ -245,13 +218,42 @@ def _adagrad(
     grad_scale: torch.Tensor | None,
     found_inf: torch.Tensor | None,
 ) -> None:
-    settings: dict[str, Setting] = {
-        "lr": lr,
-        "lr_decay": lr_decay,
-        "weight_decay": weight_decay,
-        "eps": eps,
-        "grad_scale": grad_scale,
-        "found_inf": found_inf,
-    }
-    columns = [self, grads, state_sums]
-    step_group(optimizers.adagrad, columns, state_steps, settings, maximize=maximize)
+    make = functools.partial(
+        adagrad_step, lr=lr, lr_decay=lr_decay, weight_decay=weight_decay, eps=eps
+    )
+    _take_fused(make, [self, grads, state_sums], state_steps, maximize, grad_scale, found_inf)
+
+
+def _take_fused(
+    make: Callable[[list[Tensors], Tensors], Step],
+    columns: list[Tensors],
+    counts: Tensors | None,
+    maximize: bool,
+    grad_scale: torch.Tensor | None,
+    found_inf: torch.Tensor | None,
+) -> None:
+    sizes = [len(tensors) for tensors in (columns if counts is None else [*columns, counts])]
+    if len(set(sizes)) > 1:
+        raise RuntimeError(f"a fused optimizer needs lists of one length, got lengths {sizes}")
+    tensors = [tensor for column in columns for tensor in column]
+    if not all(map(is_on_xla, tensors)):
+        raise RuntimeError(
+            "a fused optimizer needs its parameters, gradients and state on one device, got "
+            f"{sorted({str(tensor.device) for tensor in tensors})}"
+        )
+    counts = counts or []
+    if any(map(is_on_xla, counts)):
+        counts = [x if is_on_xla(x) else xla.upload(x, tensors[0].device) for x in counts]
+    parts = [slice(None)]
+    if shares_memory(columns, unscales=grad_scale is not None):
+        # As on the CPU, each parameter sees what was written for those before it.
+        parts = [slice(index, index + 1) for index in range(sizes[0])]
+    for part in parts:
+        step = make([column[part] for column in columns], counts[part])
+        take(_scaled(step, grad_scale, found_inf), maximize=maximize, fused=True)
+
+
+def _scaled(step: Step, grad_scale: Setting, found_inf: Setting, **_: Any) -> Step:
+    return step._replace(
+        settings={**step.settings, "grad_scale": grad_scale, "found_inf": found_inf}
+    )
