@@ -11,7 +11,7 @@ from torch_bridge._dispatch.fix import Binding, Fix, Kernel
 from torch_bridge._dispatch.kernels import add_rule
 from torch_bridge._dispatch.patching import add_hook
 from torch_bridge._dispatch.planning import make_plan, taking_numbers
-from torch_bridge._dispatch.stacks import Call, Height
+from torch_bridge._dispatch.stacks import Call, Height, Layer
 from torch_bridge._graph.plans import Plan, remember, signature
 from torch_bridge._runtime import xla
 from torch_bridge._runtime.dispatcher import without_autocast
@@ -20,6 +20,8 @@ from torch_bridge._runtime.dispatcher import without_autocast
 suspended_by: set[Callable[[tuple[Any, ...]], bool]] = set()
 # The name of each fix that has served a call of an op.
 fixes_used: set[str] = set()
+# Each takes the name of a fix that is coming on and its layer for an op, and gives another layer.
+layer_watchers: list[Callable[[str, Layer], Layer]] = []
 # By the name of each fix that is on, whether it is strict.
 installed: dict[str, bool] = {}
 
@@ -32,6 +34,7 @@ def install(fix: Fix, *, strict: bool) -> contextlib.ExitStack:
 
 def _install(fix: Fix, strict: bool) -> contextlib.ExitStack:
     fix.bind_awaited()
+    layer: Layer
     with contextlib.ExitStack() as undo:
         installed[fix.name] = strict
         undo.callback(installed.pop, fix.name, None)
@@ -41,6 +44,8 @@ def _install(fix: Fix, strict: bool) -> contextlib.ExitStack:
             else:
                 layer = functools.partial(_computing_rule, b, fix.name, strict)
                 height = Height.COMPUTES
+            for watch in layer_watchers:
+                layer = watch(fix.name, layer)
             undo.enter_context(add_rule(b.op, b.key, layer, height, fix.name))
         for p in fix.patches:
             layer = functools.partial(_hook, p.function, fix.name)
