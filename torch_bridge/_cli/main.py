@@ -24,7 +24,7 @@ def main() -> int:
     run.add_argument(
         "--report",
         action="store_true",
-        help="at the end, print the fixes used, the ops run on the host and the graphs compiled",
+        help="at the end, print the fixes used, the trips to the host and why steps recompiled",
     )
     run.add_argument("-m", dest="module", action="store_true", help="SCRIPT names a module")
     # One list, as argparse would drop a `--` that follows the script.

@@ -12,6 +12,7 @@ import mmap
 import platform
 import struct
 import sys
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from types import SimpleNamespace
@@ -39,7 +40,12 @@ _KIND, _OPERANDS = 1, 18
 _WORDS_OF_DATA = np.arange(_IS_CLONED + 1) - 1
 # In the Node of an upload, in its buffer, and in the buffer's Info.
 _BUFFER, _INFO, _OWNER = 77, 14, 1
+# In a Node, in each frame of its stack, and in its table of virtual functions.
+_FRAMES, _OWN_HASH, _SHARDING_HASH = 7, 68, 72
+_FILE, _FILE_LENGTH, _NAME_LENGTH, _LINE, _WORDS_OF_FRAME = 0, 1, 5, 8, 9
+_TO_STRING = 9
 
+_stacks_lock = threading.RLock()
 _ALL_MEMORY = SimpleNamespace(
     __array_interface__={"data": (8, True), "shape": (2**44,), "typestr": "<i8", "version": 3}
 )
@@ -196,6 +202,72 @@ def edges(nodes: Addresses, roots: Addresses) -> tuple[np.ndarray, np.ndarray]:
     used = np.concatenate([_field(slots, 0), roots])
     # Every node is used, so the ranks of `used` by address are ranks among `nodes`.
     return counts, nodes.argsort()[np.unique(used, return_inverse=True)[1]]
+
+
+def own_hashes(nodes: Addresses) -> np.ndarray:
+    """Of each node's op, options and sharding. Only that of a leaf is sure to cover its shape."""
+    return _field(nodes, _OWN_HASH) ^ _field(nodes, _SHARDING_HASH)
+
+
+def buffers_of(uploads: Addresses) -> Addresses:
+    return _field(uploads, _BUFFER)
+
+
+def texts_of(nodes: Addresses) -> Iterator[str]:
+    """What each node says of itself. torch_xla's dump of a graph drops the options."""
+    string = (ctypes.c_int64 * 4)()  # a std::string, which holds a short text itself
+    functions = _field(_field(nodes, 0), _TO_STRING).tolist()
+    for node, function in zip(nodes.tolist(), functions, strict=True):
+        ctypes.PYFUNCTYPE(None, _POINTER, _POINTER)(function)(string, node)
+        text = ctypes.string_at(string[0], string[1]).decode(errors="replace")
+        if string[0] != ctypes.addressof(string) + 16:
+            _native().free(string[0])
+        yield text
+
+
+def stacks_of(nodes: Addresses) -> Iterator[tuple[tuple[str, int], ...]]:
+    """The files and lines, outermost first, that made each node under `keeping_stacks`."""
+    known: dict[bytes, tuple[tuple[str, int], ...]] = {}
+    for begin, end in zip(_field(nodes, _FRAMES), _field(nodes, _FRAMES + 1), strict=True):
+        frames = _memory()[begin // 8 - 1 : end // 8 - 1].reshape(-1, _WORDS_OF_FRAME)[::-1]
+        # Each node has its own copies of the names, and reading them all would take seconds.
+        numbers = frames[:, [_FILE_LENGTH, _NAME_LENGTH, _LINE]].astype(np.int32)
+        if (key := numbers.tobytes()) not in known:
+            known[key] = tuple(
+                (sys.intern(ctypes.string_at(file, length).decode(errors="replace")), line)
+                for file, (length, _, line) in zip(
+                    frames[:, _FILE].tolist(), numbers.tolist(), strict=True
+                )
+            )
+        yield known[key]
+
+
+def keeping_stacks() -> contextlib.ExitStack:
+    """Have each new node keep the Python stack that made it, until the result is closed."""
+    undo, native, xlac = contextlib.ExitStack(), _native(), xla.torch_xla()._XLAC
+    # A thread then waits for the GIL as it makes a node, and for a seed it holds its device's lock
+    # meanwhile. These two take the lock of every device, so they must not keep the GIL.
+    for role in ("live_tensors", "free_tensors"):
+        held = getattr(native, role)
+        undo.callback(setattr, native, role, held)
+        address = ctypes.cast(held, _POINTER).value or 0
+        setattr(native, role, ctypes.CFUNCTYPE(*_IN_TORCH_XLA[role][1:])(address))
+    undo.callback(xlac._set_ir_debug, xlac._get_ir_debug())
+    xlac._set_ir_debug(True)
+    return undo
+
+
+@contextlib.contextmanager
+def leaving_stacks_out() -> Iterator[None]:
+    """For a block that lowers nodes. Otherwise their stacks go into the module."""
+    xlac = xla.torch_xla()._XLAC
+    with _stacks_lock:
+        before = xlac._get_ir_debug()
+        xlac._set_ir_debug(xla.flag_is_set("XLA_IR_DEBUG"))
+        try:
+            yield
+        finally:
+            xlac._set_ir_debug(before)
 
 
 @contextlib.contextmanager

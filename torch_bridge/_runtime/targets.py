@@ -51,6 +51,14 @@ TRY_NODE = "torch_xla._dynamo.dynamo_bridge.UnsupportedNodesCollector.run_node"
 EXPORT = "torch_xla.stablehlo._exported_program_to_stablehlo_bundle"
 NEW_SPAWNED_FUNCTION = "torch_xla._internal.pjrt._SpawnFn.__init__"
 WHILE_LOOP = "torch_xla.experimental.fori_loop._xla_while_loop_wrapper"
+# These make a module of nodes, for `scan`, `while_loop`, gradient accumulation or an export.
+LOWERINGS = (
+    "torch_xla._XLAC.lowering.LoweringContext.build",
+    "torch_xla._XLAC.lowering.LoweringContext.buildforiloop",
+    "torch_xla._XLAC._get_xla_tensors_hlo",
+    "torch_xla._XLAC._get_xla_tensors_hlo_proto",
+    "torch_xla._XLAC._get_stablehlo",
+)
 # How the names start of the modules that run a function on stand-ins, to make a program of it.
 TRACERS = (
     "torch_xla._dynamo.",

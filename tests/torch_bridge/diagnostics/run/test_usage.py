@@ -24,6 +24,12 @@ if __name__ == "__main__":
         torch.unique(x)
     sys.exit(3)
 """
+READ_BACK_ONCE = [
+    "Read-backs: 1",
+    "  1x at project/train.py:5; 1 ran a graph",
+    "Graphs compiled: 1",
+    "Recompiles: none",
+]
 
 
 def test_a_module_and_its_workers_get_the_fixes_and_report(run_python, tmp_path):
@@ -33,13 +39,13 @@ def test_a_module_and_its_workers_get_the_fixes_and_report(run_python, tmp_path)
     done = run_python(command, status=3)
     assert done.stdout.splitlines() == [str(ARGUMENTS), "__mp_main__ True", "__main__ True"]
     worker, parent = (text.splitlines() for text in done.stderr.split("torch_bridge report")[1:])
-    assert worker[2:4] == ["Ops that ran on the host: none", "Graphs compiled: 1"]
+    assert worker[2:7] == ["Ops that ran on the host: none", *READ_BACK_ONCE]
     assert "nan_to_num" in worker[1]
     assert "layer_norm" not in worker[1]
     assert parent[2:] == [
         "Ops that ran on the host:",
-        f"  aten::_unique2, 2x, at {tmp_path / 'project/train.py'}:13",
-        "Graphs compiled: 1",
+        "  aten::_unique2, 2x, at project/train.py:13",
+        *READ_BACK_ONCE,
     ]
 
 
@@ -70,3 +76,51 @@ def test_a_missing_program(monkeypatch, capsys, arguments, message):
     with pytest.raises(SystemExit, match="2"):
         main()
     assert message in capsys.readouterr().err
+
+
+EVERY_MODE = """\
+import threading, torch, torch_xla
+from torch_xla.debug import metrics
+from torch_xla.experimental.scan import scan
+
+def train(device, results):
+    weight = torch.linspace(0, 1, 12).view(3, 4).to(device).requires_grad_()
+    for size in (2, 2, 3):
+        rows = torch.arange(size).to(device)
+        loss = torch.dropout(weight[rows].sin(), 0.5, True).sum()
+        loss.backward()
+        torch_xla.sync()
+    results[device.index] = weight.grad.tolist()
+
+def on_device(index, results):
+    torch_xla._XLAC._xla_set_default_device(f"xla:{index}")
+    train(torch_xla.device(), results)
+
+results = {}
+on_device(0, results)
+device = torch_xla.device()
+steps = torch.ones(4, 3).to(device).requires_grad_()
+for _ in range(4):
+    steps.grad = None
+    carry, _ = scan(lambda c, x: ((c + x * c).sin(), x + c), steps[0], steps)
+    carry.sum().backward()
+    torch_xla.sync()
+compiled = torch.compile(lambda x: x.sin() * 2, backend="openxla", dynamic=False)
+print(steps.grad.tolist(), [compiled(torch.ones(n).to(device)).tolist() for n in (2, 2, 3)])
+print(metrics.counter_value("UncachedCompile"), metrics.counter_value("CachedCompile"))
+threads = [threading.Thread(target=on_device, args=(index, results)) for index in (1, 2)]
+[thread.start() for thread in threads], [thread.join() for thread in threads]
+print(sorted(results.items()))
+"""
+
+
+def test_reporting_changes_no_result_and_no_compile(run_python, tmp_path):
+    (tmp_path / "train.py").write_text(EVERY_MODE)
+    plain, reported = (
+        run_python(["-m", "torch_bridge", "run", *option, "train.py"], CPU_NUM_DEVICES="3")
+        for option in ([], ["--report"])
+    )
+    assert "(2, [[" in plain.stdout
+    assert reported.stdout == plain.stdout
+    assert "a shape changed at train.py:8" in reported.stderr
+    assert "a shape changed at train.py:27" in reported.stderr
