@@ -60,6 +60,10 @@ def _small_sizes(default: Any) -> dict[str, Any]:
         for key in keys.split()
         if key in settings and (type(settings[key]) is int or key.endswith("_id"))
     }
+    if default.is_encoder_decoder:  # T5's settings leave this to each checkpoint
+        sizes["decoder_start_token_id"] = 1
+    if hasattr(default, "block_types"):  # one of each kind, since the cache needs some attention
+        sizes["block_types"] = list(dict.fromkeys(default.block_types))
     if hasattr(default, "conv_dim"):
         sizes["conv_dim"] = [8] * len(default.conv_dim)
     if isinstance(getattr(default, "depths", None), list | tuple):
