@@ -7,7 +7,9 @@ import torch
 
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._fixes.tensors import layout, methods
-from torch_bridge._runtime import targets, views
+from torch_bridge._graph.splice import is_on_xla
+from torch_bridge._runtime import state, targets, views
+from torch_bridge._runtime.dispatcher import is_functional
 
 _ALIGNMENT = 512
 _RANGE = "_xla_address"
@@ -33,10 +35,22 @@ class _Addresses:
 _addresses = _Addresses()
 
 
+def _is_on_device(x: torch.Tensor) -> bool:
+    with views.unseen_by_subclasses():
+        if is_functional(x):
+            return views.holds_xla_data(x)
+        return is_on_xla(x) and not state.has_own_dispatch(x)
+
+
 def _tensor_address(stock: Kernel, self: torch.Tensor) -> int:
     with views.unseen_by_subclasses():
         if not self.numel():
             return 0
+        if not is_functional(self):  # torch_xla would crash
+            raise RuntimeError(
+                "an XLA tensor has no `data_ptr` if it was made with functionalization off, as "
+                "it is in a subclass's `__torch_dispatch__` and under XLA_DISABLE_FUNCTIONALIZATION"
+            )
         found = layout.layout_of(self)
         # torch_xla's answer is an offset from 0, which is right only for a view of a whole tensor.
         offset = found.offset * self.itemsize if found and found.is_exact else stock(self)
@@ -44,7 +58,7 @@ def _tensor_address(stock: Kernel, self: torch.Tensor) -> int:
 
 
 def _addressed() -> contextlib.ExitStack:
-    undo = methods.replaced(views.holds_xla_data, data_ptr=_tensor_address)
+    undo = methods.replaced(_is_on_device, data_ptr=_tensor_address)
     undo.enter_context(
         methods.replaced(
             lambda storage: storage.device.type == "xla",

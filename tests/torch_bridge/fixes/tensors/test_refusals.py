@@ -58,6 +58,11 @@ def test_what_a_wrapper_can_do(op, x):
     assert torch.equal(op(Wrapper(x)).held.cpu(), op(x.cpu()))
 
 
+def test_the_address_of_what_a_wrapper_has_made(x):
+    with pytest.raises(RuntimeError, match="no `data_ptr`"):
+        (Wrapper(x) + 1).held.data_ptr()
+
+
 @pytest.mark.filterwarnings("ignore:Sparse CSR")
 @pytest.mark.parametrize(
     ("attempt", "words"),
