@@ -6,6 +6,7 @@ This is not public API: any name here may change in any release.
 # ruff: noqa: F401
 from xla_ops import _counting as counting
 from xla_ops import _draws as draws
+from xla_ops import _filters as filters
 from xla_ops import _gradients as gradients
 from xla_ops import _linalg as linalg
 from xla_ops import _normalization as normalization
