@@ -11,6 +11,12 @@ from . import report
 from .expectations import recorded
 from .results import CHECKS, SIDES, Result, read_results
 
+# By option, the check whose results make a page, and what writes it.
+PAGES = {
+    "architectures": ("models", report.architectures_page),
+    "libraries": ("libraries", report.libraries_page),
+}
+
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m tests.parity", description=__doc__)
@@ -27,6 +33,7 @@ def parse_options() -> argparse.Namespace:
     add("--out", type=Path, metavar="FILE", help="write a JSON line for each cell as it ends")
     add("--saved", type=Path, nargs="+", metavar="FILE", help="run nothing; read files of --out")
     add("--architectures", type=Path, metavar="FILE", help="write the models' results as Markdown")
+    add("--libraries", type=Path, metavar="FILE", help="write the libraries' results as Markdown")
     add("-v", "--verbose", action="store_true", help="print failing inputs")
     options = parser.parse_args()
     for name in options.checks:
@@ -66,9 +73,13 @@ def saved_results(options: argparse.Namespace) -> Iterator[Result]:
 def new_results(options: argparse.Namespace) -> Iterator[Result]:
     # These import torch, which reading saved results can do without.
     from .checks import cells_of
-    from .runner import run_cells
+    from .runner import run_cells, set_environment
 
-    every = [cells_of(check) for check in options.checks]
+    set_environment(fast_compile=options.fast_compile)
+    try:
+        every = [cells_of(check) for check in options.checks]
+    except ModuleNotFoundError as error:
+        sys.exit(f"{error}; install the extras `dev` and `libraries`, or name other checks")
     columns = dict.fromkeys(cell.column for cells in every for cell in cells)
     for name in options.columns or ():
         if name not in columns:
@@ -82,7 +93,6 @@ def new_results(options: argparse.Namespace) -> Iterator[Result]:
             seed=options.seed,
             jobs=options.jobs,
             gibibytes=options.memory,
-            fast_compile=options.fast_compile,
             verbose=options.verbose,
         ):
             print(result.to_json(), file=out, flush=True)
@@ -106,10 +116,11 @@ def main() -> int | str:
     for check, found in by_check.items():
         if found and not any(result.verdict.tried for result in found):
             return f"no cell of {check} could be tried. {found[0].verdict.first_fault}"
-    if options.architectures:
-        if not by_check["models"]:
-            return "--architectures needs results of the models check"
-        options.architectures.write_text(report.architectures_page(by_check["models"]))
+    for option, (check, page) in PAGES.items():
+        if path := getattr(options, option):
+            if not by_check[check]:
+                return f"--{option} needs results of the {check} check"
+            path.write_text(page(by_check[check]))
     return f"unexpected results: {surprises}, listed above the figures" if surprises else 0
 
 

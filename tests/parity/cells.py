@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .agreement import TOLERANCE, Tolerances
 from .placement import Place
 
 
@@ -22,6 +23,7 @@ class Trial(NamedTuple):
         other_places: Further ways to ask the CPU, whose answers are right too.
         sums: Whether the margin grows with the largest result, as the error of a sum does.
         suffices: Whether this trial alone makes its cell count as tried.
+        tolerances: How close floats must be, for each dtype.
     """
 
     label: str
@@ -30,6 +32,7 @@ class Trial(NamedTuple):
     other_places: tuple[Place, ...] = ()
     sums: bool = False
     suffices: bool = True
+    tolerances: Tolerances = TOLERANCE
 
 
 class Column(NamedTuple):

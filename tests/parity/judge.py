@@ -64,7 +64,7 @@ def _fault(trial: Trial, answers: list[list[Any]], device: torch.device) -> str 
     except Exception as error:
         first_line = str(error).strip().partition("\n")[0]
         return f"raises: {first_line[:160] or repr(error)}"
-    found = difference(got, answers, trial.dtype, trial.sums)
+    found = difference(got, answers, trial.dtype, trial.sums, trial.tolerances)
     return found and f"wrong: {found}"
 
 

@@ -1,6 +1,7 @@
-"""The figures of a run, and the page of architectures, as Markdown."""
+"""The figures of a run, and the pages of architectures and libraries, as Markdown."""
 
 import collections
+import importlib.metadata
 import itertools
 import re
 from collections.abc import Iterable, Sequence
@@ -14,6 +15,14 @@ Each architecture is from transformers, shrunk, and moved with `.to(device)`. It
 parameter's gradient are compared with eager CPU PyTorch's. The [parity checks](parity.md) write
 this page.
 """
+LIBRARIES = """\
+# Libraries
+
+Each program is a small one, written as for any device, and its results are compared with eager CPU
+PyTorch's. All ran on the CPU plugin. The [parity checks](parity.md) write this page, and the
+programs are in [`tests/parity/libraries`](../tests/parity/libraries).
+"""
+PAGE_SIDES = {"stock": "Stock", "ours": "With the fixes"}
 FIGURES = (
     "Wrong",
     "Raise",
@@ -53,17 +62,43 @@ def figures(results: Sequence[Result]) -> str:
 
 
 def architectures_page(results: Sequence[Result]) -> str:
-    """`results` are those of the models check. Of several seeds, the lowest is shown."""
+    """`results` are those of the models check."""
+    shown = _of_lowest_seed(results)
+    rows = [["All that match", *_totals(shown)], *_rows_of_outcomes(shown)]
+    return f"{ARCHITECTURES}\n{_table(['Architecture', *PAGE_SIDES.values()], rows)}\n"
+
+
+def libraries_page(results: Sequence[Result]) -> str:
+    """`results` are those of the libraries check. The versions are those installed now."""
+    shown = _of_lowest_seed(results)
+    summary, sections = [], []
+    for library in sorted({result.column for result in shown}):
+        own = [result for result in shown if result.column == library]
+        summary.append(
+            [f"[{library}](#{library})", importlib.metadata.version(library), *_totals(own)]
+        )
+        table = _table(["Program", *PAGE_SIDES.values()], _rows_of_outcomes(own))
+        sections.append(f"## {library}\n\n{table}\n")
+    summary.append(["All that match", "", *_totals(shown)])
+    table = _table(["Library", "Version", *PAGE_SIDES.values()], summary)
+    return "\n".join([LIBRARIES, f"{table}\n", *sections])
+
+
+def _of_lowest_seed(results: Sequence[Result]) -> list[Result]:
     seed = min(result.seed for result in results)
-    verdicts = {(r.op, r.side): r.verdict for r in results if r.seed == seed}
-    names = sorted({name for name, _ in verdicts})
-    sides = ("stock", "ours")
-    rows = [[f"`{name}`", *(_outcome(verdicts.get((name, s))) for s in sides)] for name in names]
-    totals = [_total([r for r in _of_side(results, s) if r.seed == seed]) for s in sides]
-    table = _table(
-        ["Architecture", "Stock", "With the fixes"], [["All that match", *totals], *rows]
-    )
-    return f"{ARCHITECTURES}\n{table}\n"
+    return [result for result in results if result.seed == seed]
+
+
+def _totals(results: Sequence[Result]) -> list[str]:
+    return [_total(_of_side(results, side)) for side in PAGE_SIDES]
+
+
+def _rows_of_outcomes(results: Sequence[Result]) -> list[list[str]]:
+    verdicts = {(result.op, result.side): result.verdict for result in results}
+    return [
+        [f"`{name}`", *(_outcome(verdicts.get((name, side))) for side in PAGE_SIDES)]
+        for name in sorted({result.op for result in results})
+    ]
 
 
 def _of_side(results: Sequence[Result], side: str) -> list[Result]:

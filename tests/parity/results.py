@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-CHECKS = ("sweep", "wide", "modes", "models", "programs")
+CHECKS = ("sweep", "wide", "modes", "models", "libraries", "programs")
 SIDES = ("ours", "stock")
 
 
@@ -16,7 +16,7 @@ class Verdict(NamedTuple):
         status: "match", "wrong", "raises", "aborts", "untried" if the CPU took no trial, or
             "broken" if the harness itself raised.
         faults: The first fault of each kind of trial.
-        fallbacks: The aten ops that ran on the host.
+        fallbacks: The ops that ran on the host.
     """
 
     status: str

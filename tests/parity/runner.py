@@ -52,6 +52,14 @@ class _Task(NamedTuple):
             return Verdict("broken", {"harness": fault}, [])
 
 
+def set_environment(*, fast_compile: bool) -> None:
+    """Call this before any check is imported, since some libraries import torch_xla."""
+    for name, value in ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    if fast_compile:
+        os.environ["XLA_FLAGS"] += f" {FAST_COMPILE}"
+
+
 def run_cells(
     checks: Sequence[Sequence[Cell]],
     sides: Sequence[str],
@@ -59,11 +67,10 @@ def run_cells(
     seed: int,
     jobs: int,
     gibibytes: float,
-    fast_compile: bool,
     verbose: bool,
 ) -> Iterator[Result]:
     """Yield a result for each cell of each check on each side, as it ends."""
-    _prepare_to_fork(fast_compile)
+    _prepare_to_fork()
     batches = [
         Batch(functools.partial(_set_up, side), [_Task(cell, side, seed, verbose) for cell in part])
         for side in sides
@@ -82,12 +89,8 @@ def _parts(cells: Sequence[Cell], jobs: int) -> list[Sequence[Cell]]:
     return [cells[start : start + size] for start in range(0, len(cells), size)]
 
 
-def _prepare_to_fork(fast_compile: bool) -> None:
+def _prepare_to_fork() -> None:
     """Do once what every worker needs. None of it starts a runtime, which a fork would break."""
-    for name, value in ENVIRONMENT.items():
-        os.environ.setdefault(name, value)
-    if fast_compile:
-        os.environ["XLA_FLAGS"] += f" {FAST_COMPILE}"
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     for module in ("torch_xla", "jax"):

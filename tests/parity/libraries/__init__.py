@@ -1,0 +1,1 @@
+"""Programs on other libraries. Each public function of a module here takes a device."""
