@@ -1,8 +1,12 @@
 """Every use of JAX's private API."""
 
 import contextlib
+import contextvars
 import functools
 import graphlib
+import sys
+import threading
+import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -14,10 +18,9 @@ from jax._src.lib import _jax, xla_client
 from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir.dialects import func, stablehlo
 
-from stablehlo._protobuf import without_field
+from stablehlo._hlo import without_origin
 
 Specs = tuple[jax.ShapeDtypeStruct, ...]
-_MODULE_ID_FIELD = 5
 # The attributes by which an op names a function.
 _CALLS = ("callee", "called_computation", "called_computations", "decomposition")
 # torch_xla 2.9 has the XLA of August 2025, which knows this StableHLO and no later opcode.
@@ -38,6 +41,10 @@ _SETTINGS = {
     "error_checking_behavior_nan": "ignore",
     "error_checking_behavior_oob": "ignore",
 }
+# An MLIR context takes as long to make as a small module to convert, but forgets nothing.
+_MOST_TEXT_FOR_A_CONTEXT = 2**20
+_contexts = threading.local()
+_loops_are_kept = contextvars.ContextVar("loops_are_kept", default=False)
 
 
 @contextlib.contextmanager
@@ -60,6 +67,47 @@ def isolated_tracing() -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def without_nested_jit() -> Iterator[None]:
+    """Trace through `jax.numpy`'s own `jit`s, each of which keeps its trace of a shape for good.
+
+    This is `jax.disable_jit`, on this thread only, but for loops, which it would unroll.
+    """
+    with _keeping_loops(), config.disable_jit(_can_keep_loops()), np.errstate(all="ignore"):
+        yield
+
+
+class _SettingsForLoops:
+    """JAX's settings as its loops read them: the same, outside `_keeping_loops`."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "disable_jit" and _loops_are_kept.get():
+            return types.SimpleNamespace(value=False)
+        return getattr(config, name)
+
+
+@contextlib.contextmanager
+def _keeping_loops() -> Iterator[None]:
+    token = _loops_are_kept.set(True)
+    try:
+        yield
+    finally:
+        _loops_are_kept.reset(token)
+
+
+@functools.cache
+def _can_keep_loops() -> bool:
+    loops: Any = sys.modules[jax.lax.scan.__module__]
+    loops.config = _SettingsForLoops()
+
+    def both() -> None:
+        jax.lax.fori_loop(0, 2, lambda _, n: n + 1, 0)
+        jax.lax.while_loop(lambda n: n < 0, lambda n: n + 1, 0)
+
+    with config.disable_jit(True):
+        return [eqn.primitive.name for eqn in jax.make_jaxpr(both)().eqns] == ["scan", "while"]
+
+
 def started_backends() -> list[str]:
     """The platforms that JAX has opened so far."""
     return list(xla_bridge._backends)
@@ -75,8 +123,7 @@ def lowered_text(traced: Any, platform: str) -> str:
 def serialized_hlo(text: str) -> bytes:
     """The `HloModuleProto` of a StableHLO module, in opcodes that torch_xla has."""
     computation = _jax.mlir.mlir_module_to_xla_computation(_in_old_ops(text), use_tuple_args=False)
-    # The id counts this process's modules, so it would make torch_xla's graph hash vary.
-    return without_field(computation.as_serialized_hlo_module_proto(), _MODULE_ID_FIELD)
+    return without_origin(computation.as_serialized_hlo_module_proto())
 
 
 def to_artifact(text: str) -> bytes:
@@ -120,11 +167,14 @@ def inline(text: str, outputs: Specs, arrays: Sequence[jax.Array]) -> list[jax.A
 
 @contextlib.contextmanager
 def _parsed(text: str) -> Iterator[Any]:
-    with mlir.make_ir_context(), ir.Location.unknown():
+    context, used = vars(_contexts).pop("spare", None) or (mlir.make_ir_context(), 0)
+    with context, ir.Location.unknown():
         try:
             yield ir.Module.parse(text)
         except ir.MLIRError as error:
             raise ValueError(str(error)) from None
+    if used + len(text) < _MOST_TEXT_FOR_A_CONTEXT:
+        _contexts.spare = context, used + len(text)
 
 
 def _operations(root: Any) -> Iterator[Any]:
@@ -183,8 +233,8 @@ def _erf(op: Any) -> Any:
         "mhlo.attributes": ir.DictAttr.get({}),
         "mhlo.version": ir.IntegerAttr.get(ir.IntegerType.get_signless(64), 1),
     }
-    types, operands = [op.result.type], list(op.operands)
-    return ir.Operation.create("stablehlo.custom_call", types, operands, attributes).result
+    results, operands = [op.result.type], list(op.operands)
+    return ir.Operation.create("stablehlo.custom_call", results, operands, attributes).result
 
 
 def _is_allocation(op: Any) -> bool:

@@ -2,12 +2,12 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
 
-from stablehlo import _jax_internals
+from stablehlo import _hlo, _jax_internals, _resizing
 from xla_ops.internal import inlining
 
 PLATFORMS = ("cpu", "cuda", "tpu")
@@ -82,6 +82,23 @@ def _lower(
 
     with _jax_internals.isolated_tracing(), inlining():
         traced = jax.jit(op, keep_unused=True).trace(*inputs)
-        text = _jax_internals.lowered_text(traced, platform)
         outputs = jax.tree.map(lambda o: jax.ShapeDtypeStruct(o.shape, o.dtype), traced.out_info)
-    return Module(text, inputs, outputs)
+        if (outline := _resizing.outline(traced.jaxpr)) is None:
+            return Module(_jax_internals.lowered_text(traced, platform), inputs, outputs)
+        known = _first_with(outline.key, jax.tree.structure(outputs), platform)
+        if not known:
+            module = Module(_jax_internals.lowered_text(traced, platform), inputs, outputs)
+            known.append((module, outline.sizes))
+            return module
+    first, old_sizes = known[0]
+    sizes = dict(zip(old_sizes, outline.sizes, strict=True))
+    module = Module(_resizing.resized_text(first.text, sizes), inputs, outputs)
+    if hlo := _hlo.resized(first.hlo, sizes):
+        vars(module)["hlo"] = hlo
+    return module
+
+
+@functools.lru_cache(maxsize=256)
+def _first_with(*outline: Hashable) -> list[tuple[Module, tuple[int, ...]]]:
+    """A place for the first module that has this outline, and for its sizes."""
+    return []

@@ -1,6 +1,7 @@
 """A plain call is one compiled program, and gives what the function gives op by op."""
 
 import jax
+import jax.export
 import jax.numpy as jnp
 import numpy as np
 import pytest

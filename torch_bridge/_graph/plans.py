@@ -14,7 +14,7 @@ import jax
 import torch
 
 from torch_bridge._graph.scalars import Number, scalar_dtype, scalar_on_device
-from torch_bridge._graph.splice import Bound, Operand, Splice, is_on_xla
+from torch_bridge._graph.splice import Operand, OwnBound, Splice, is_on_xla
 from torch_bridge._runtime import xla
 
 # Takes every argument, by position.
@@ -90,7 +90,7 @@ def splice_plan(
             dtype = torch.int64 if traced[index] is int else scalar_dtype(value, beside)
             operands.append(Operand.of_scalar(dtype, weak=True))
             from_host.append((index, dtype))
-    bound = Bound.of(fn, values, [*tensors, *(index for index, _ in from_host)])
+    bound = OwnBound.of(fn, values, [*tensors, *(index for index, _ in from_host)])
     splice = Splice(name.replace(".", "_"), bound, operands)
     call, tree = splice.call, splice.tree
     single = jax.tree_util.treedef_is_leaf(tree)

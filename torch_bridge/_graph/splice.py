@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 import stablehlo
+from stablehlo.internal import without_nested_jit
 from torch_bridge._graph import dtypes
 from torch_bridge._runtime import xla
 from xla_ops.internal import accumulator
@@ -59,6 +60,14 @@ class Bound:
         for slot, array in zip(self.slots, arrays, strict=True):
             values[slot] = array
         return self.fn(*values)
+
+
+class OwnBound(Bound):
+    """`Bound` for a function of ours, which needs nothing of the `jit`s inside it."""
+
+    def __call__(self, *arrays: jax.Array) -> Any:
+        with without_nested_jit():
+            return super().__call__(*arrays)
 
 
 class Splice:

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from stablehlo.internal import started_backends
+from torch_bridge._runtime.computations import Computation
 from torch_bridge._runtime.dispatcher import OpOverload, unseen
 from torch_bridge._runtime.requirements import require_supported_releases
 
@@ -108,11 +109,12 @@ def require_free_chip() -> None:
 def load(name: str, hlo: bytes) -> Callable[[list[torch.Tensor]], list[torch.Tensor]]:
     """A function that adds a call of the serialised module `hlo` to the lazy graph."""
     xlac = torch_xla()._XLAC
-    computation = xlac._xla_op_computation_from_module_proto(name, hlo)
+    held = Computation(xlac, name, hlo)
     add_node, node_name = xlac._xla_user_computation, f"xla_ops::{name}"
     is_eager = xlac._get_use_eager_mode
 
     def call(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+        computation = held.loaded or held.reload()
         if not is_eager():
             return add_node(node_name, tensors, computation)
         with lazily():  # or the whole module would be compiled and run once for each result
