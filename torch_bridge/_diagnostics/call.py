@@ -30,7 +30,7 @@ class Call(NamedTuple):
         return dict(zip(names, self.args, strict=False)) | self.kwargs
 
     def map_tensors(self, fn: Callable[[torch.Tensor], torch.Tensor]) -> "Call":
-        return Call(self.op, *tree_map_only(torch.Tensor, fn, self[1:]))
+        return type(self)(self.op, *tree_map_only(torch.Tensor, fn, self[1:]))
 
     def to(self, device: torch.device) -> "Call":
         moved = self.map_tensors(lambda x: x.to(device))

@@ -5,6 +5,9 @@ import warnings
 import pytest
 import torch
 
+from torch_bridge._dispatch.kernels import ruled
+from torch_bridge._dispatch.stacks import Height
+
 
 @pytest.fixture
 def plant():
@@ -23,6 +26,16 @@ def plant():
                 library.impl(op, kernel, "XLA", with_keyset=True, allow_override=True)
 
         yield plant
+
+
+@pytest.fixture
+def spoiled():
+    """`plant` for the span of a block, and above any fix of the op."""
+
+    def spoiled(op, spoil):
+        return ruled([op], "XLA", lambda _, stock, *args: spoil(stock(*args)), Height.ABOVE_FIXES)
+
+    return spoiled
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """`compare`: the same program on the CPU and on the device."""
 
 import dataclasses
+import functools
 import io
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,12 +13,18 @@ from torch_bridge._diagnostics.compare.agreement import Tolerances, checked_tole
 from torch_bridge._diagnostics.compare.draws import is_random
 from torch_bridge._diagnostics.compare.program import Program
 from torch_bridge._diagnostics.compare.progress import Progress
-from torch_bridge._diagnostics.compare.remedy import fix_for, fix_that_binds
+from torch_bridge._diagnostics.compare.remedy import (
+    fix_added,
+    fix_for,
+    fix_for_fallback,
+    fixes_of_derivative,
+)
 from torch_bridge._diagnostics.compare.replay import Replay
 from torch_bridge._diagnostics.compare.report import Difference, Fallback, Report, difference_at
 from torch_bridge._diagnostics.compare.script import reproduction
 from torch_bridge._diagnostics.compare.ties import broken_ties
 from torch_bridge._diagnostics.compare.whole import compare_whole
+from torch_bridge._diagnostics.sites import Place
 from torch_bridge._runtime import xla
 
 
@@ -97,7 +104,7 @@ class Comparison:
             replay = Replay(device, tolerances, progress)
             outcome = program.op_by_op(replay)
             error = outcome.error
-            differences = list(_differences(replay, device, tolerances))
+            differences = list(_differences(program, replay, tolerances, progress))
             notes = _reasons_against_whole(replay)
             if differences and error:
                 notes.append(f"The run ended early, with a {type(error).__name__}.")
@@ -105,6 +112,7 @@ class Comparison:
                 raise error
             elif error or not (differences or notes):
                 progress.show("running the whole program on both sides", at_once=True)
+                program = dataclasses.replace(program, intended=frozenset(replay.intended))
                 differences = compare_whole(program, tolerances, random=bool(replay.random))
                 if error and not differences:
                     notes.append(f"Only the outputs were compared after this error: {error!r:.200}")
@@ -114,24 +122,22 @@ class Comparison:
                         f"they depend on random ops ({', '.join(sorted(replay.random))})."
                     )
         differences += broken_ties(outcome.modules, device)
-        if not replay.checked:
+        if replay.met_jagged:
+            notes.append("The ops of jagged tensors were not checked one by one.")
+        elif not replay.checked:
             notes.append("No op was checked: the program computed nothing on the device.")
         if replay.narrow_sums:
             notes.append(
                 f"{replay.narrow_sums} float16 products are only as exact as a sum kept in "
                 "float16; the CPU sums in float32. This counts as rounding."
             )
-        fallbacks = [
-            Fallback(**vars(site), count=count, fix=fix_that_binds(op))
-            for site, op, count in replay.on_host()
-        ]
         script = None
-        if replay.findings and not is_random(replay.findings[0].example.op):
-            call = replay.findings[0].example
+        call = replay.findings[0].example if replay.findings else None
+        if call and not (is_random(call.op) or call.op in replay.intended):
             script = reproduction(call, differences[0], device, tolerances)
         return Report(
             tuple(differences),
-            tuple(fallbacks),
+            tuple(_fallbacks(replay, device)),
             replay.checked,
             tuple(notes),
             len(replay.findings),
@@ -149,14 +155,39 @@ class Comparison:
 
 
 def _differences(
-    replay: Replay, device: torch.device, tolerances: Tolerances
+    program: Program, replay: Replay, tolerances: Tolerances, progress: Progress
 ) -> Iterator[Difference]:
-    fixes: dict[tuple[int, object], str | None] = {}
+    @functools.cache
+    def places_left_by(fix: str) -> set[Place]:
+        """A fix of a derivative runs other backward ops, so only the whole program can try it."""
+        again = Replay(program.device, tolerances, progress)
+        with fix_added(fix):
+            has_failed = program.op_by_op(again).error
+        judged = replay if has_failed else again
+        return {judged.places[finding.site] for finding in judged.findings}
+
+    fixes: dict[int, str | None] = {}
     for site, mismatch, example in replay.findings:
-        forward_op = replay.places[site].forward_op
-        if (key := (id(example), forward_op)) not in fixes:
-            fixes[key] = fix_for(example, forward_op, device, tolerances)
-        yield difference_at(replay.sites[site], mismatch, fixes[key])
+        if id(example) not in fixes:
+            fixes[id(example)] = fix_for(example, program.device, tolerances)
+        place, fix = replay.places[site], fixes[id(example)]
+        if not fix and place.forward_op is not example.op and program.device.type == "xla":
+            names = fixes_of_derivative(place.forward_op)
+            fix = next((name for name in names if not _is_among(place, places_left_by(name))), None)
+        yield difference_at(replay.sites[site], mismatch, fix)
+
+
+def _is_among(place: Place, others: set[Place]) -> bool:
+    """Whatever the op, as a fix may put others in its place."""
+    return any(place._replace(forward_op=other.forward_op) == other for other in others)
+
+
+def _fallbacks(replay: Replay, device: torch.device) -> Iterator[Fallback]:
+    fixes: dict[int, str | None] = {id(None): None}
+    for site, count, example in replay.on_host():
+        if example is not None and id(example) not in fixes:
+            fixes[id(example)] = fix_for_fallback(example, device)
+        yield Fallback(**vars(site), count=count, fix=fixes[id(example)])
 
 
 def _reasons_against_whole(replay: Replay) -> list[str]:
@@ -165,7 +196,8 @@ def _reasons_against_whole(replay: Replay) -> list[str]:
     if ops := sorted(replay.without_cpu_kernel):
         reasons.append(f"ops that cannot run on the CPU were skipped ({', '.join(ops)})")
     if ops := sorted(replay.other_choices):
-        reasons.append(f"the device chose other ties or signs, as it may ({', '.join(ops)})")
+        choices = "other ties or signs, or another undefined cast"
+        reasons.append(f"the device chose {choices}, as it may ({', '.join(ops)})")
     if replay.met_scan:
         reasons.append("the ops inside torch_xla's `scan`, which `nn.GRU` uses, were skipped")
     if replay.used_autocast:

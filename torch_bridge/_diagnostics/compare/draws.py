@@ -34,13 +34,14 @@ def is_random(op: OpOverload) -> bool:
     return torch.Tag.nondeterministic_seeded in op.tags
 
 
+def without_generator(call: Call) -> Call:
+    """For a run of our own, which must not advance the user's generator."""
+    return Call(call.op, *tree_map_only(torch.Generator, lambda _: None, call[1:]))
+
+
 def random_op_mismatch(on_cpu: Call, on_device: Call) -> Mismatch | None:
     """Compare the first result of a random op. Neither call's arguments change."""
-    # The user's generator must not advance.
-    on_cpu, on_device = (
-        Call(call.op, *tree_map_only(torch.Generator, lambda _: None, call[1:]))
-        for call in (on_cpu, on_device)
-    )
+    on_cpu, on_device = without_generator(on_cpu), without_generator(on_device)
     pairs = (({"": on_cpu.run()[0]}, {"": _draw(on_device)}) for _ in itertools.count())
     with torch.random.fork_rng(devices=[]):
         try:

@@ -12,9 +12,10 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
+from torch_bridge._diagnostics.compare.intended import Intending
 from torch_bridge._diagnostics.compare.relocation import Relocation
 from torch_bridge._runtime import xla
-from torch_bridge._runtime.dispatcher import keystr, tree_flatten_with_path, tree_map
+from torch_bridge._runtime.dispatcher import OpOverload, keystr, tree_flatten_with_path, tree_map
 
 # A run rebinds the program's variables and sets the random state back, for the whole process.
 _one_run = threading.RLock()
@@ -39,9 +40,12 @@ class Program:
     kwargs: dict[str, Any]
     backward: bool
     device: torch.device
+    # The ops for which a run on the CPU takes our answer, as it has no single one.
+    intended: frozenset[OpOverload] = frozenset()
 
     def on_cpu(self, seed: int | None = None) -> Outcome:
-        with torch.compiler.set_stance("force_eager"):
+        answers = Intending(self.intended) if self.intended else contextlib.nullcontext()
+        with torch.compiler.set_stance("force_eager"), answers:
             return self._run(torch.device("cpu"), _KeepOnCpu(self.device), seed)
 
     def on_device(self, seed: int | None = None) -> Outcome:
@@ -58,7 +62,7 @@ class Program:
         with (
             _one_run,
             relocation.copies(self.fn, self.args, self.kwargs) as (fn, args, kwargs),
-            _fork_rng(self.device, seed),
+            fork_rng(self.device, seed),
             torch.set_grad_enabled(self.backward or torch.is_grad_enabled()),
         ):
             try:
@@ -137,7 +141,7 @@ def _cotangents(outputs: list[torch.Tensor]) -> list[torch.Tensor]:
 
 
 @contextlib.contextmanager
-def _fork_rng(device: torch.device, seed: int | None) -> Iterator[None]:
+def fork_rng(device: torch.device, seed: int | None) -> Iterator[None]:
     with contextlib.ExitStack() as restore:
         restore.callback(random.setstate, random.getstate())
         restore.callback(np.random.set_state, np.random.get_state())

@@ -1,6 +1,7 @@
-"""Which fix, of those that are off, would remove a difference."""
+"""Which fix, of those that are off, would remove a difference. Each is tried before it is named."""
 
 import bisect
+import contextlib
 from collections.abc import Callable
 
 import torch
@@ -8,39 +9,47 @@ import torch
 from torch_bridge import _switch
 from torch_bridge._diagnostics.call import Call
 from torch_bridge._diagnostics.compare.agreement import Tolerances
-from torch_bridge._diagnostics.compare.draws import is_random, random_op_mismatch
-from torch_bridge._diagnostics.compare.verdict import judge
+from torch_bridge._diagnostics.compare.draws import is_random, random_op_mismatch, without_generator
+from torch_bridge._diagnostics.compare.program import fork_rng
+from torch_bridge._diagnostics.compare.verdict import judge_outcome
 from torch_bridge._dispatch.fix import Fix
+from torch_bridge._runtime import xla
+from torch_bridge._runtime.dispatcher import OpOverload
 from torch_bridge._switch import all_fixes
 
 
-def fix_that_binds(op: object, key: str | None = None) -> str | None:
-    """The fix, off now, that replaces `op` at the dispatch key `key`, or at any."""
-    off = [fix for fix in _fixes_off() if op in fix.ops]
-    bound = (f.name for f in off for b in f.bindings if b.op is op and key in (None, b.key))
-    return next(bound, None)
+def fix_for(call: Call, device: torch.device, tolerances: Tolerances) -> str | None:
+    """The fix that makes the device agree on the CPU call `call`."""
 
-
-def fix_for(
-    call: Call, forward_op: object, device: torch.device, tolerances: Tolerances
-) -> str | None:
-    """The fix that makes the CPU call `call` agree. It is tried, as a fix mends only some cases."""
-    if device.type != "xla":
-        return None
-    # Such a fix replaces the whole derivative, so this backward op would no longer run.
-    if forward_op is not call.op and (name := fix_that_binds(forward_op, "AutogradXLA")):
-        return name
-    name = fix_that_binds(call.op)
-    if name is None:
-        return None
-    with _switch.enabled():
+    def agrees() -> bool:
         if is_random(call.op):
-            return None if random_op_mismatch(call, call.to(device)) else name
-        fixed = _outcome(call.to(device))
-    expected = _outcome(call)
-    if isinstance(expected, list) and isinstance(fixed, list):
-        return None if judge(call, expected, fixed, tolerances).mismatch else name
-    return name if fixed is expected else None
+            return not random_op_mismatch(call, call.to(device))
+        expected, actual = _outcome(call), _outcome(call.to(device))
+        if isinstance(actual, Exception):
+            return type(actual) is type(expected)
+        return not judge_outcome(call, expected, actual, tolerances).mismatch
+
+    return _fix_of_op(call.op, agrees, device)
+
+
+def fix_for_fallback(call: Call, device: torch.device) -> str | None:
+    """The fix that keeps the CPU call `call` on the device."""
+
+    def stays() -> bool:
+        moved, before = without_generator(call).to(device), xla.fallback_count()
+        return not isinstance(_outcome(moved), Exception) and xla.fallback_count() == before
+
+    return _fix_of_op(call.op, stays, device)
+
+
+def fixes_of_derivative(op: object) -> list[str]:
+    """The fixes, off now, after which other backward ops may run for `op`."""
+    off = _fixes_off()
+    return [f.name for f in off if any(b.op is op and b.key == "AutogradXLA" for b in f.bindings)]
+
+
+def fix_added(name: str) -> contextlib.AbstractContextManager[None]:
+    return _switch.enabled([*_switch.active_fixes(), name])
 
 
 def fix_that_patches(target: str) -> str | None:
@@ -61,14 +70,29 @@ def fix_found_by_trial(agrees: Callable[[], bool]) -> str | None:
     return off[bisect.bisect_left(range(len(off) - 1), True, key=agrees_up_to)]
 
 
+def _fix_of_op(op: OpOverload, is_cured: Callable[[], bool], device: torch.device) -> str | None:
+    """A fix may only wrap the op for another purpose, or mend only some of its cases."""
+    binding = [fix for fix in _fixes_off() if op in fix.ops or op.name() in dict(fix.awaited)]
+    if device.type != "xla" or not binding:
+        return None
+    # Guards come on with any fix, which must not get the credit for them.
+    names = [fix.name for fix in sorted(binding, key=lambda fix: not fix.guard)]
+    with fork_rng(device, None):
+        for name in names:
+            with fix_added(name):
+                if is_cured():
+                    return name
+        return fix_found_by_trial(is_cured)
+
+
 def _fixes_off() -> list[Fix]:
     active = _switch.active_fixes()
     return [fix for name, fix in all_fixes().items() if name not in active]
 
 
-def _outcome(call: Call) -> list[object] | type[Exception]:
-    """The results on the CPU, or the type of the error."""
+def _outcome(call: Call) -> list[object] | Exception:
+    """The results on the CPU, or the error."""
     try:
         return [x.detach().cpu() if isinstance(x, torch.Tensor) else x for x in call.run()]
     except Exception as error:
-        return type(error)
+        return error

@@ -12,8 +12,9 @@ from torch.utils.weak import WeakIdKeyDictionary
 from torch_bridge._diagnostics.call import Call
 from torch_bridge._diagnostics.compare.agreement import Mismatch, Tolerances, exception_mismatch
 from torch_bridge._diagnostics.compare.draws import is_random, random_op_mismatch
+from torch_bridge._diagnostics.compare.intended import is_exact_only_with_us
 from torch_bridge._diagnostics.compare.progress import Progress
-from torch_bridge._diagnostics.compare.verdict import judge, note_indices
+from torch_bridge._diagnostics.compare.verdict import judge_outcome, note_indices
 from torch_bridge._diagnostics.sites import Site
 from torch_bridge._diagnostics.tracer import Tracer
 from torch_bridge._graph.markers import marked
@@ -58,12 +59,14 @@ class Replay(Tracer):
         self.findings: list[Finding] = []
         self.narrow_sums = 0
         self.other_choices: set[str] = set()
+        self.intended: set[OpOverload] = set()
+        self._host_examples: dict[tuple[int, OpOverload], Call] = {}
         self._fallbacks: collections.Counter[tuple[int, OpOverload]] = collections.Counter()
         self._host_counts = xla.fallback_counts() if self._on_xla else {}
         self.checked = 0
         self.random: set[str] = set()
         self.without_cpu_kernel: set[str] = set()
-        self.used_autocast = False
+        self.used_autocast = self.met_jagged = False
 
     def ignores(self, op: OpOverload) -> bool:
         self.used_autocast = self.used_autocast or _autocast_is_on(self._device)
@@ -73,15 +76,20 @@ class Replay(Tracer):
     def observe(self, call: Call, site: int, run: Callable[[], Any]) -> Any:
         if not any(map(self._is_on_device, call.operands())) and self._device.type != "cpu":
             return run()
+        if _is_jagged(call):
+            self.met_jagged = True
+            if is_exact_only_with_us(call):
+                self.without_cpu_kernel.add(str(call.op))
+            return run()
         self._progress.show(f"{self.checked} ops checked, {len(self.findings)} differ")
+        on_cpu = Call(call.op, *tree_map(self._to_cpu, call[1:])) if _runs_on_cpu(call.op) else None
         if self._on_xla:
-            run = functools.partial(self._count_fallbacks, run, (site, call.op))
-        if not _runs_on_cpu(call.op):
+            run = functools.partial(self._count_fallbacks, run, (site, call.op), on_cpu)
+        if on_cpu is None:
             self.without_cpu_kernel.add(str(call.op))
             return run()
 
         self.checked += 1
-        on_cpu = Call(call.op, *tree_map(self._to_cpu, call[1:]))
         if is_random(call.op):
             self.random.add(str(call.op))
             self._record(site, on_cpu, random_op_mismatch(on_cpu, call))
@@ -98,26 +106,25 @@ class Replay(Tracer):
         except Exception as error:
             self._record(site, on_cpu, exception_mismatch(cpu_error, error))
             raise
-        if cpu_error is not None:
-            self._record(site, on_cpu, exception_mismatch(cpu_error, None))
-            return result
-        verdict = judge(on_cpu, expected, actual, self._tolerances)
+        verdict = judge_outcome(on_cpu, cpu_error or expected, actual, self._tolerances)
+        if verdict.is_intended:
+            self.intended.add(call.op)
         self._record(site, on_cpu, verdict.mismatch)
         self.narrow_sums += verdict.narrow_sum
         if verdict.other_choice:
             self.other_choices.add(str(call.op))
-        for index in note_indices(call):
+        for index in () if cpu_error else note_indices(call):
             if results[index] is not None:
                 self._cpu_notes[results[index]] = expected[index]
         return result
 
-    def on_host(self) -> Iterator[tuple[Site, OpOverload, int]]:
-        """Each op that left the device, where, and how often."""
+    def on_host(self) -> Iterator[tuple[Site, int, Call | None]]:
+        """Each op that left the device, how often, and a call like it on the CPU."""
         for (number, op), count in self._fallbacks.items():
             site = self.sites[number]
             if op.name() in xla.own_fallbacks:
                 site = dataclasses.replace(site, op=str(op))
-            yield site, op, count
+            yield site, count, self._host_examples.get((number, op))
 
     def _read(self, results: list[Any]) -> list[Any]:
         results = [x.detach() if isinstance(x, torch.Tensor) else x for x in results]
@@ -129,17 +136,23 @@ class Replay(Tracer):
 
     def _record(self, site: int, call: Call, mismatch: Mismatch | None) -> None:
         if mismatch:
-            dtypes = (x.dtype for x in call.operands() if isinstance(x, torch.Tensor))
-            example = self._examples.setdefault((call.op, mismatch.kind, *dtypes), call)
-            self.findings.append(Finding(site, mismatch, example))
+            self.findings.append(Finding(site, mismatch, self._example(call, mismatch.kind)))
 
-    def _count_fallbacks(self, run: Callable[[], Any], key: tuple[int, OpOverload]) -> Any:
+    def _example(self, call: Call, kind: str) -> Call:
+        dtypes = (x.dtype for x in call.operands() if isinstance(x, torch.Tensor))
+        return self._examples.setdefault((call.op, kind, *dtypes), call)
+
+    def _count_fallbacks(
+        self, run: Callable[[], Any], key: tuple[int, OpOverload], on_cpu: Call | None
+    ) -> Any:
         # A custom op that writes leaves the device above a mode, which sees only its copies.
         for name in self._new_on_host() & xla.own_fallbacks:
             self._fallbacks[key[0], op_named(name)] += 1
         result = run()
         if self._new_on_host():
             self._fallbacks[key] += 1
+            if on_cpu is not None:
+                self._host_examples[key] = self._example(on_cpu, "on host")
         return result
 
     def _new_on_host(self) -> set[str]:
@@ -154,6 +167,11 @@ class Replay(Tracer):
         if not isinstance(value, torch.Tensor):
             return torch.device("cpu") if isinstance(value, torch.device) else value
         return self._cpu_notes.get(value, value).detach().to("cpu", copy=True)
+
+
+def _is_jagged(call: Call) -> bool:
+    tensors = (x for x in call.operands() if isinstance(x, torch.Tensor))
+    return name_of(call.op).startswith("_nested_") or any(x.is_nested for x in tensors)
 
 
 @functools.cache

@@ -80,9 +80,8 @@ class Report:
         of the same name with ".pt" added.
         """
         if self._write_script is None:
-            reason = (
-                "the first op that differs is random" if self._differing_ops else "no op differs"
-            )
+            reason = "the first op that differs is random, or has no single answer on the CPU"
+            reason = reason if self._differing_ops else "no op differs"
             raise ValueError(f"there is no script to write: {reason}")
         self._write_script(Path(path))
         return Path(path)

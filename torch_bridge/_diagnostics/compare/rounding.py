@@ -23,6 +23,7 @@ from torch_bridge._runtime.dispatcher import (
 
 _SUMS_OF_PRODUCTS = frozenset(
     [
+        "_grouped_mm",
         "addbmm",
         "addmm",
         "addmv",
@@ -76,7 +77,7 @@ def narrow_sum_allowances(
     Each of n additions rounds a partial sum, and those errors add up like a random walk.
     """
     if expected.dtype == torch.float16 and name_of(call.op).rstrip("_") in _SUMS_OF_PRODUCTS:
-        ones = call.map_tensors(torch.ones_like)
+        ones = call.map_tensors(lambda x: torch.ones_like(x) if is_inexact(x) else x)
         additions = _norm_of_terms(ones, index, 1)
         partial_sum = _norm_of_terms(call, index, 2).maximum(in_wider_dtype(expected).abs())
         yield tolerance_of(expected.dtype, tolerances)[0] * additions.sqrt() * partial_sum
@@ -84,7 +85,7 @@ def narrow_sum_allowances(
 
 def _norm_of_terms(call: Call, index: int, power: int) -> torch.Tensor:
     """The `power`-norm of the products that are summed into each element."""
-    sizes = call.map_tensors(lambda x: in_wider_dtype(x).abs() ** power)
+    sizes = call.map_tensors(lambda x: in_wider_dtype(x).abs() ** power if is_inexact(x) else x)
     scales = {key: abs(v) ** power for key, v in call.kwargs.items() if key in ("alpha", "beta")}
     total = sizes._replace(kwargs=sizes.kwargs | scales).run()[index]
     return total.nan_to_num(0.0) ** (1 / power)

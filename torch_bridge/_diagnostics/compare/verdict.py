@@ -5,7 +5,13 @@ from typing import Any, NamedTuple
 import torch
 
 from torch_bridge._diagnostics.call import Call
-from torch_bridge._diagnostics.compare.agreement import Mismatch, Tolerances, find_mismatch
+from torch_bridge._diagnostics.compare import intended
+from torch_bridge._diagnostics.compare.agreement import (
+    Mismatch,
+    Tolerances,
+    exception_mismatch,
+    find_mismatch,
+)
 from torch_bridge._diagnostics.compare.rounding import allowances, narrow_sum_allowances
 from torch_bridge._runtime.dispatcher import (
     name_of,
@@ -30,6 +36,7 @@ _KEEP_NOTES = frozenset(
         "nll_loss_forward",
     ]
 )
+_PICK_ELEMENTS = frozenset(["kthvalue", "median", "mode", "nanmedian", "sort", "topk"])
 # Results that hold vectors whose sign is free, with the axis that the vectors lie along.
 _VECTOR_AXES = {("_linalg_eigh", 1): -2, ("_linalg_svd", 0): -2, ("_linalg_svd", 2): -1}
 
@@ -40,20 +47,50 @@ class Verdict(NamedTuple):
     narrow_sum: bool = False
     # Whether the device chose another right answer, so that later results may differ.
     other_choice: bool = False
+    # Whether it was judged by our answer, as the CPU has no single one.
+    is_intended: bool = False
 
 
-def judge(call: Call, expected: list[Any], actual: list[Any], tolerances: Tolerances) -> Verdict:
+def judge_outcome(
+    call: Call, expected: list[Any] | Exception, actual: list[Any], tolerances: Tolerances
+) -> Verdict:
+    """Set the device's results against the CPU's, and if they differ, against any of our own."""
+    if isinstance(expected, Exception):
+        verdict = Verdict(exception_mismatch(expected, None))
+    else:
+        is_unset = intended.is_partly_unset(call)
+        verdict = Verdict(None) if is_unset else _judge(call, expected, actual, tolerances)
+        if not (verdict.mismatch or is_unset):
+            return verdict
+    if not intended.has_answer(call):
+        return verdict
+    ours = intended.Intended(*call)
+    try:
+        answer = ours.run()
+    except RuntimeError:  # the arguments are bad in any case
+        return verdict
+    return _judge(ours, answer, actual, tolerances)._replace(is_intended=True)
+
+
+def _judge(call: Call, expected: list[Any], actual: list[Any], tolerances: Tolerances) -> Verdict:
     """Compare the `results` that the CPU call `call` gave with those of the device."""
     narrow_sum = other_choice = False
     for index, (cpu, device) in enumerate(zip(expected, actual, strict=False)):
         if index in note_indices(call) or cpu is None or device is None:
             continue
         cpu, device = torch.as_tensor(cpu), torch.as_tensor(device)
+        is_alike = (cpu.shape, cpu.dtype) == (device.shape, device.dtype)
+        if is_alike and (undefined := intended.undefined_elements(call, cpu)) is not None:
+            other_choice |= bool((undefined & (cpu != device)).any())
+            cpu = torch.where(undefined, device, cpu)
+        if is_alike and _is_in_any_order(call):
+            other_choice |= not torch.equal(cpu, device)
+            cpu, device = (_by_value(call, x, index) for x in (cpu, device))
         if index == 1 and _breaks_ties_freely(call) and _pick_alike(call, cpu, device):
             other_choice |= not torch.equal(cpu, device)
             continue
         axis = _VECTOR_AXES.get((name_of(call.op), index))
-        if axis and (cpu.shape, cpu.dtype) == (device.shape, device.dtype):
+        if axis and is_alike:
             phases = (cpu * device.conj()).sum(axis, keepdim=True).sgn()
             other_choice |= bool(((phases - 1).abs() > 1e-3).any())
             device = device * phases
@@ -73,12 +110,28 @@ def note_indices(call: Call) -> range:
 
 
 def _breaks_ties_freely(call: Call) -> bool:
-    return name_of(call.op) in ("sort", "topk") and not call.kwargs.get("stable")
+    return name_of(call.op) in _PICK_ELEMENTS and not call.kwargs.get("stable")
+
+
+def _is_in_any_order(call: Call) -> bool:
+    return name_of(call.op) == "topk" and not call.arguments().get("sorted", True)
+
+
+def _by_value(call: Call, result: torch.Tensor, index: int) -> torch.Tensor:
+    """The values of a `topk`, or its indices, in the order of the values."""
+    source, dim = call.args[0], call.arguments().get("dim", -1)
+    last = source.shape[dim] - 1 if source.ndim else 0
+    values = source.gather(dim, result.clamp(0, last)) if index else result
+    return result.gather(dim, values.argsort(dim))
 
 
 def _pick_alike(call: Call, cpu: torch.Tensor, device: torch.Tensor) -> bool:
     """Whether two sets of indices pick equal values from the op's input."""
     dim = call.arguments().get("dim", -1)
+    if cpu.shape != device.shape:
+        return False
+    if cpu.ndim < call.args[0].ndim:
+        cpu, device = cpu.unsqueeze(dim), device.unsqueeze(dim)
     try:
         picked = call.args[0].gather(dim, cpu), call.args[0].gather(dim, device)
     except RuntimeError:  # the device's indices are out of range
