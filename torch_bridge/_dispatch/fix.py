@@ -43,6 +43,7 @@ class Binding(NamedTuple):
     function: Callable[..., Any]
     when: Condition | None = None
     static: frozenset[str] = frozenset()
+    spared: tuple[torch.dtype, ...] = ()
     provided: Callable[[], bool] = lambda: True
     float64_on_tpu: bool = True
     beyond_cpu: tuple[torch.dtype, ...] = ()
@@ -104,17 +105,27 @@ class Fix:
         return [binding.op for binding in self.bindings if binding.key != "AutocastXLA"]
 
     def lower(
-        self, *ops: Op, when: Condition | None = None, static: Collection[str] = ()
+        self,
+        *ops: Op,
+        when: Condition | None = None,
+        static: Collection[str] = (),
+        spared: tuple[torch.dtype, ...] = (),
     ) -> Binder:
-        """Bind a JAX function. Scalars reach it as arrays, except those named in `static`."""
-        return self._binder(ops, "XLA", "lower", when=when, static=frozenset(static))
+        """Bind a JAX function. Scalars reach it as arrays, except those named in `static`.
 
-    def compose(self, *ops: Op, when: Condition | None = None) -> Binder:
+        Operands that are all of one `spared` dtype go straight to torch_xla, which is quicker than
+        `when`. That is for frequent ops, whose kernel refuses every shape that the CPU refuses.
+        """
+        return self._binder(ops, "XLA", "lower", when=when, static=frozenset(static), spared=spared)
+
+    def compose(
+        self, *ops: Op, when: Condition | None = None, spared: tuple[torch.dtype, ...] = ()
+    ) -> Binder:
         """Bind a torch function. A first parameter named `stock` gets torch_xla's kernel.
 
         It runs below autocast and functionalization: use `view_copy`, or `with_views`.
         """
-        return self._binder(ops, "XLA", "compose", when=when)
+        return self._binder(ops, "XLA", "compose", when=when, spared=spared)
 
     def wrap(
         self,

@@ -15,7 +15,13 @@ import torch
 from torch_bridge._dispatch import schema, stacks
 from torch_bridge._dispatch.blame import passing_on
 from torch_bridge._dispatch.stacks import Call, Height, Layer, Stack
-from torch_bridge._runtime.dispatcher import OpOverload, key_named, never_compile, remove_kernels
+from torch_bridge._runtime.dispatcher import (
+    OpOverload,
+    key_named,
+    never_compile,
+    parameters_of,
+    remove_kernels,
+)
 
 _XLA = torch.DispatchKeySet(torch.DispatchKey.XLA)
 # Another thread may be waiting for the GIL inside a kernel as we remove it. The dispatcher would
@@ -48,6 +54,10 @@ def stock_kernel(op: OpOverload, key: str) -> Call:
 
         def call(keys: torch.DispatchKeySet, /, *args: Any, **kwargs: Any) -> Any:
             return op.redispatch(keys.remove(named), *args, **kwargs)
+    elif key == "Meta":  # the dispatcher would take back no number in place of a tensor
+
+        def call(keys: torch.DispatchKeySet, /, *args: Any, **kwargs: Any) -> Any:
+            return op.py_kernels[named](*args, **kwargs)
     else:
         call = torch.library.get_kernel(op, named).call_boxed
     return schema.by_position(op, call, leading=1)
@@ -62,12 +72,13 @@ class _Kernel(Stack):
     def __init__(self, op: OpOverload, key: str) -> None:
         stock, complete = stock_kernel(op, key), schema.with_defaults(op)
         super().__init__(functools.partial(stock, _XLA) if key == "XLA" else stock)
+        count = len(parameters_of(op))
 
         def on_device(*args: Any, **kwargs: Any) -> Any:
-            return self.call(*complete(args, kwargs))
+            return self.call(*(args if len(args) == count else complete(args, kwargs)))
 
         def above(keys: torch.DispatchKeySet, /, *args: Any, **kwargs: Any) -> Any:
-            return self.call(keys, *complete(args, kwargs))
+            return self.call(keys, *(args if len(args) == count else complete(args, kwargs)))
 
         self._op, self._key, self._entry = op, key, on_device if key == "XLA" else above
         # Or torch.compile would trace the kernel whenever its function runs an op eagerly.

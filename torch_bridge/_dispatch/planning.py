@@ -14,7 +14,7 @@ from torch_bridge._graph.plans import Plan, splice_plan
 from torch_bridge._graph.scalars import as_tensor
 from torch_bridge._graph.splice import is_beyond_device, is_on_xla
 from torch_bridge._runtime import xla
-from torch_bridge._runtime.dispatcher import OpOverload, parameters_of, without_autocast
+from torch_bridge._runtime.dispatcher import OpOverload, without_autocast
 
 
 def make_plan(binding: Binding, stock: Kernel, values: tuple[Any, ...], *, strict: bool) -> Plan:
@@ -51,7 +51,7 @@ def make_plan(binding: Binding, stock: Kernel, values: tuple[Any, ...], *, stric
 
 def taking_numbers(op: OpOverload, stock: Kernel) -> Kernel:
     """The dispatcher hands us `x * 2` with a number for a tensor, but takes none back."""
-    if [str(parameter.type) for parameter in parameters_of(op)[:2]] != ["Tensor", "Tensor"]:
+    if not schema.begins_with_two_tensors(op):
         return stock
 
     def kernel(left: Any, right: Any, *rest: Any) -> Any:

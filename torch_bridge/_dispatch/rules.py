@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from torch_bridge._dispatch import schema
+from torch_bridge._dispatch import schema, stacks
 from torch_bridge._dispatch.blame import is_deliberate, name_the_fix, not_ours, passing_on
 from torch_bridge._dispatch.fix import Binding, Fix, Kernel
 from torch_bridge._dispatch.kernels import add_rule
@@ -24,6 +24,14 @@ fixes_used: set[str] = set()
 layer_watchers: list[Callable[[str, Layer], Layer]] = []
 # By the name of each fix that is on, whether it is strict.
 installed: dict[str, bool] = {}
+_choices: dict[frozenset[tuple[str, bool]], int] = {}
+
+
+@functools.cache
+def choice_of_fixes() -> int:
+    """A number that stands for what is `installed`."""
+    with stacks.lock:
+        return _choices.setdefault(frozenset(installed.items()), len(_choices))
 
 
 def install(fix: Fix, *, strict: bool) -> contextlib.ExitStack:
@@ -37,6 +45,8 @@ def _install(fix: Fix, strict: bool) -> contextlib.ExitStack:
     layer: Layer
     with contextlib.ExitStack() as undo:
         installed[fix.name] = strict
+        choice_of_fixes.cache_clear()
+        undo.callback(choice_of_fixes.cache_clear)
         undo.callback(installed.pop, fix.name, None)
         for b in (b for b in fix.bindings if b.provided()):
             if b.kind == "wrap":
@@ -81,7 +91,23 @@ def _computing_rule(binding: Binding, fix: str, strict: bool, beneath: Kernel) -
                 name_the_fix(error, fix)
             raise
 
-    return rule
+    return _sparing(binding, beneath, rule) if binding.spared and not strict else rule
+
+
+def _sparing(binding: Binding, stock: Kernel, rule: Kernel) -> Kernel:
+    """`rule`, after a look at dtypes alone. Reading shapes would double the cost of the call."""
+    spared, second = frozenset(binding.spared), int(schema.begins_with_two_tensors(binding.op))
+
+    def sparing(*values: Any) -> Any:
+        dtype = getattr(values[0], "dtype", None)  # a number can stand for a tensor
+        if dtype in spared and dtype is getattr(values[second], "dtype", None):
+            try:
+                return stock(*values)
+            except RuntimeError:
+                pass  # the CPU's error says best why
+        return rule(*values)
+
+    return sparing
 
 
 @functools.lru_cache(maxsize=2**12)  # bounded, as some layers beneath come and go at every step

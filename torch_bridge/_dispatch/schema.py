@@ -26,6 +26,10 @@ def is_index(op: OpOverload, name: str) -> bool:
     return name in _INDICES or (name == "target" and "nll_loss" in op.__name__)
 
 
+def begins_with_two_tensors(op: OpOverload) -> bool:
+    return [str(parameter.type) for parameter in parameters_of(op)[:2]] == ["Tensor", "Tensor"]
+
+
 def leading_parameters(fn: Callable[..., Any]) -> list[str]:
     """The parameters that `fn` has before its op's: the op, the kernel beneath, the keys."""
     names = inspect.signature(fn).parameters
@@ -94,18 +98,18 @@ def traced_in(op: OpOverload, static: Collection[str], values: Sequence[Any]) ->
     special = [
         n for n, v in pairs if n in _ORDERS and isinstance(v, int | float) and v in _SPECIAL_ORDERS
     ]
+    if name_of(op) == "threshold_backward" and values[-1] == 0:  # every `relu` has this gradient
+        special.append("threshold")
     return traced_parameters(op, [*static, *special])
 
 
 def with_defaults(op: OpOverload) -> Callable[[tuple[Any, ...], dict[str, Any]], tuple[Any, ...]]:
     """A function from the dispatcher's arguments, which leave defaults out, to one for each."""
-    parameters = [(p.name, p.default_value) for p in parameters_of(op)]
-    defaults = tuple(default for _, default in parameters)
+    by_name = {p.name: p.default_value for p in parameters_of(op)}
+    defaults = tuple(by_name.values())
 
     def complete(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        if not kwargs:
-            return args + defaults[len(args) :]
-        return (*args, *[kwargs.get(*parameter) for parameter in parameters[len(args) :]])
+        return args + (tuple((by_name | kwargs).values()) if kwargs else defaults)[len(args) :]
 
     return complete
 

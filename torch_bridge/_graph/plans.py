@@ -8,7 +8,7 @@ import inspect
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import torch
@@ -19,8 +19,8 @@ from torch_bridge._runtime import xla
 
 # Takes every argument, by position.
 Plan = Callable[..., Any]
+Kept = TypeVar("Kept")
 
-_MAX_PLANS = 2**16
 # Between two of these the CPU accepts every scalar or none, so one check serves them all.
 _LIMITS: list[float] = [2**7 - 1, 2**8 - 1, 2**15 - 1, 2**31 - 1, 2**63 - 1]
 _LIMITS += [torch.finfo(d).max for d in (torch.half, torch.bfloat16, torch.float, torch.double)]
@@ -65,8 +65,8 @@ def signature(
     return tuple(key)
 
 
-def remember(plans: dict[Any, Plan], key: Any, plan: Plan) -> Plan:
-    if len(plans) >= _MAX_PLANS:
+def remember(plans: dict[Any, Kept], key: Any, plan: Kept, most: int = 2**16) -> Kept:
+    if len(plans) >= most:
         plans.pop(next(iter(plans)), None)
     plans[key] = plan
     return plan

@@ -109,10 +109,10 @@ def ops_with_kernel(key: str) -> list[OpOverload]:
 
 def without_autocast(fn: Callable[..., Any]) -> Callable[..., Any]:
     """`fn`, for use in a kernel. Autocast has had its say on the op, and has none on its parts."""
-    key, is_on = key_named("AutocastXLA"), torch.is_autocast_enabled
+    key, is_on = key_named("AutocastXLA"), torch._C._is_any_autocast_enabled
 
     def uncast(*values: Any) -> Any:
-        if not is_on("xla"):
+        if not is_on():
             return fn(*values)
         with dispatch_key(key, on=False):
             return fn(*values)

@@ -20,7 +20,12 @@ from xla_ops import internal
 mul = Fix("mul", "NaN or inf times False gives 0", example=lambda x: (x * (x > 2), x * 1e5))
 
 
-@mul.lower(aten.mul.Tensor, when=is_mixed)
+def _is_half_or_mixed(*operands: torch.Tensor) -> bool:
+    return is_half(operands[0]) or is_mixed(*operands)
+
+
+# torch_xla is right for two 16-bit tensors, but traces three casts.
+@mul.lower(aten.mul.Tensor, when=_is_half_or_mixed, spared=(torch.float32,))
 def _mul(self: Array, other: Array) -> Array:
     if jnp.bool_ in (self.dtype, other.dtype):
         dtype = result_type(self, other)
@@ -155,8 +160,8 @@ def _lerp(self: Array, end: Array, weight: Array) -> Array:
     return xla_ops.lerp(self, end, weight)
 
 
-def _is_half_or_mixed(self: torch.Tensor, tensor1: torch.Tensor, tensor2: torch.Tensor) -> bool:
-    return is_half(self) or is_mixed(self, tensor1, tensor2)
+def _are_half_or_mixed(self: torch.Tensor, tensor1: torch.Tensor, tensor2: torch.Tensor) -> bool:
+    return _is_half_or_mixed(self, tensor1, tensor2)
 
 
 addcmul = Fix(
@@ -167,7 +172,7 @@ addcmul = Fix(
 )
 
 
-@addcmul.lower(aten.addcmul.default, when=_is_half_or_mixed)
+@addcmul.lower(aten.addcmul.default, when=_are_half_or_mixed)
 @widened
 def _addcmul(self: Array, tensor1: Array, tensor2: Array, value: Array) -> Array:
     return self + value * tensor1 * tensor2
@@ -181,7 +186,7 @@ addcdiv = Fix(
 )
 
 
-@addcdiv.lower(aten.addcdiv.default, when=_is_half_or_mixed)
+@addcdiv.lower(aten.addcdiv.default, when=_are_half_or_mixed)
 @widened
 def _addcdiv(self: Array, tensor1: Array, tensor2: Array, value: Array) -> Array:
     return self + value * tensor1 / tensor2

@@ -39,7 +39,7 @@ def _has_a_fault(input: torch.Tensor, transposed: bool, groups: int) -> bool:
     return ignores_precision or sums_in_float16(input) or (depthwise and xla.platform() == "cpu")
 
 
-@convolution.compose(aten.convolution.default, when=_has_a_fault)
+@convolution.compose(aten.convolution.default, when=_has_a_fault, spared=(torch.bfloat16,))
 def _convolution(
     stock: Kernel,
     input: torch.Tensor,

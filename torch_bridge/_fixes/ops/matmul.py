@@ -42,7 +42,9 @@ matmul = Fix(
     dtypes=(torch.float16,),
     example=lambda x: long_rows(x) @ x.new_ones(256, 256).tril(),
 )
-matmul.compose(aten.mm.default, aten.bmm.default, when=sums_in_float16)(in_float32)
+matmul.compose(
+    aten.mm.default, aten.bmm.default, when=sums_in_float16, spared=(torch.float32, torch.bfloat16)
+)(in_float32)
 
 addmm = Fix(
     "addmm",

@@ -15,6 +15,8 @@ from torch_bridge._dispatch.fix import Fix
 from torch_bridge._dispatch.kernels import torch_autograd
 from torch_bridge._fixes.arguments import Sizes, aten
 from torch_bridge._graph.plans import spliced
+from torch_bridge._graph.splice import is_on_xla
+from xla_ops.internal import accumulator
 from xla_ops.internal import normalization as norms
 
 _FAULT = "squares float16 in float16"
@@ -148,7 +150,7 @@ def _normalize_batch(
     running_var: Parameter,
     training: bool,
     momentum: Array,
-    eps: Array,
+    eps: float,
 ) -> tuple[tuple[Array, ...], tuple[Parameter, ...]]:
     """aten's three results, and the new running statistics."""
     dtype = _parameter_dtype(x, weight, bias, running_mean, running_var)
@@ -167,7 +169,7 @@ def _normalize_batch(
     return (output, mean.ravel().astype(dtype), rstd.ravel().astype(dtype)), updated
 
 
-_spliced_normalize_batch = spliced(_normalize_batch, static=["training"])
+_spliced_normalize_batch = spliced(_normalize_batch, static=["training", "eps"])
 
 
 @batch_norm.compose(aten.native_batch_norm.default, aten._native_batch_norm_legit.default)
@@ -184,18 +186,25 @@ def _batch_norm(
     )
     for running, new in zip((running_mean, running_var), updated, strict=True):
         if running is not None and new is not None:
-            running.copy_(new)
+            _write(running, new)
     return results
 
 
-@batch_norm.lower(aten._native_batch_norm_legit.no_stats)
+def _write(running: torch.Tensor, new: torch.Tensor) -> None:
+    if is_on_xla(running):
+        aten._copy_from.default(new, running)  # `copy_` would come back through Python
+    else:
+        running.copy_(new)
+
+
+@batch_norm.lower(aten._native_batch_norm_legit.no_stats, static=["eps"])
 def _batch_norm_without_statistics(
-    input: Array, weight: Parameter, bias: Parameter, training: bool, momentum: Array, eps: Array
+    input: Array, weight: Parameter, bias: Parameter, training: bool, momentum: Array, eps: float
 ) -> tuple[Array, ...]:
     return _normalize_batch(input, weight, bias, None, None, training, momentum, eps)[0]
 
 
-@batch_norm.lower(aten.native_batch_norm_backward.default)
+@batch_norm.lower(aten.native_batch_norm_backward.default, static=["eps"])
 def _batch_norm_backward(
     grad_out: Array,
     input: Array,
@@ -205,11 +214,14 @@ def _batch_norm_backward(
     save_mean: Array,
     save_invstd: Array,
     train: bool,
-    eps: Array,
+    eps: float,
     output_mask: Mask,
 ) -> tuple[Parameter, ...]:
     if not train:
-        save_mean, save_invstd = running_mean, lax.rsqrt(running_var.astype(eps.dtype) + eps)
+        save_mean, save_invstd = (
+            running_mean,
+            lax.rsqrt(running_var.astype(accumulator(input.dtype)) + eps),
+        )
     shared = norms.batch_axes(input)
     mean, rstd = (jnp.expand_dims(s, shared) for s in (save_mean, save_invstd))
     scale, within = norms.per_channel(input, weight), shared if train else None

@@ -4,7 +4,6 @@ Autograd keeps the gradient that reaches a leaf, without a copy, if it is laid o
 On the device all seem to be, even the one expanded number that `sum` hands back.
 """
 
-import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -34,14 +33,19 @@ own_gradient = Fix(
 
 @own_gradient.wrap(targets.RUN_BACKWARD)
 def _run_backward(stock: Kernel, roots: Any, *args: Any, **kwargs: Any) -> Any:
-    with contextlib.ExitStack() as hooks:
+    """A rule for the `detach` that keeps a gradient would break `Tensor._make_subclass`."""
+    hooks = []
+    try:
         if kwargs.get("accumulate_grad") and xla.is_started():
             with views.unseen_by_subclasses():
                 for node in _accumulators(roots):
                     leaf = node.variable  # type: ignore[attr-defined]
                     if leaf.is_xla and leaf.grad is None:
-                        hooks.callback(node.register_prehook(_laid_out).remove)
+                        hooks.append(node.register_prehook(_laid_out))
         return stock(roots, *args, **kwargs)
+    finally:
+        for hook in hooks:
+            hook.remove()
 
 
 def _laid_out(gradients: tuple[torch.Tensor | None]) -> tuple[torch.Tensor] | None:

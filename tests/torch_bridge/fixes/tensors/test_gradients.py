@@ -72,3 +72,23 @@ def test_a_backward_pass_inside_a_compiled_function(device):
     w = weight(device)
     torch.compile(step, backend="openxla")(w)
     assert_same(w.grad.mul_(2), torch.full((2, 3), 2.0))
+
+
+def test_a_hook_may_write_through_a_detached_view(device):
+    def negate(w):
+        w.grad.t().detach().neg_()
+
+    def gradient(device):
+        w = weight(device)
+        w.register_post_accumulate_grad_hook(negate)
+        w.sum().backward()
+        return w.grad
+
+    assert_same(gradient(device), gradient("cpu"))
+
+
+def test_without_autograds_threads(device):
+    w = weight(device)
+    with torch.autograd.set_multithreading_enabled(False):
+        w.sum().backward()
+    assert_same(w.grad.mul_(2), torch.full((2, 3), 2.0))
