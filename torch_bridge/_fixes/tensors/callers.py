@@ -25,7 +25,11 @@ class _Role(enum.Enum):
 
 # By the start of a module's name. The first match decides.
 _ROLES = {
-    (*targets.TRACERS, "torch_bridge._runtime.loops."): _Role.TRACER,
+    (
+        *targets.TRACERS,
+        "torch_bridge._runtime.loops.",
+        "torch_bridge._graph.recordings.",
+    ): _Role.TRACER,
     ("torch_bridge._fixes.",): _Role.FIX,
     ("torch_bridge._dispatch.blame.",): _Role.HANDS_ON,
     ("torch.nn.modules.",): _Role.LAYER,

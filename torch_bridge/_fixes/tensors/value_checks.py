@@ -164,6 +164,14 @@ def _nll_loss(
     return stock(self, target, *rest)
 
 
+def checked_labels(scores: torch.Tensor, target: torch.Tensor, ignore_index: int) -> torch.Tensor:
+    """For the rule of an op that has recorded `nll_loss` among its parts."""
+    if value_checks.name not in installed:
+        return target
+    op, classes = aten.nll_loss_forward.default, _length(scores, int(scores.ndim > 1))
+    return _checked(op, target, "label", classes, ignore_index, depth=2)
+
+
 @value_checks.wrap(aten.nll_loss_backward.default, aten.nll_loss2d_backward.default)
 def _nll_loss_backward(
     op: OpOverload,
@@ -210,8 +218,10 @@ def _has_elements(x: torch.Tensor) -> bool:
     return all(type(size) is int and size for size in x.shape)
 
 
-def _checked(op: OpOverload, x: Any, kind: Kind, size: int, ignored: int | None = None) -> Any:
-    """What the op must take in place of its operand `x`."""
+def _checked(
+    op: OpOverload, x: Any, kind: Kind, size: int, ignored: int | None = None, depth: int = 1
+) -> Any:
+    """What the op must take in place of its operand `x`. Its rule is `depth` calls above."""
     is_number = not isinstance(x, torch.Tensor)
     if (is_number and x != 0) or not (type(size) is int and size and _holds_integers(x)):
         return x
@@ -221,7 +231,7 @@ def _checked(op: OpOverload, x: Any, kind: Kind, size: int, ignored: int | None 
         # A gradient repeats the forward op's indices, and may not need its result, as of a loss.
         spans = _devices.get(x.device) if is_on_xla(x) else None
         return spans.followed_already(x, size) if spans else x
-    if not (line := calling_line(sys._getframe(1))):
+    if not (line := calling_line(sys._getframe(depth))):
         return x
     check = _Check(op, line, kind, size)
     if is_on_xla(x):
