@@ -4,6 +4,8 @@ import dis
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from torch_bridge._runtime.frames import passed_over
+
 Error = TypeVar("Error", bound=BaseException)
 _SETTLED = "_torch_bridge_settled"
 
@@ -41,3 +43,6 @@ def passing_on(fn: Callable[..., Any]) -> Callable[..., Any]:
             raise
 
     return call
+
+
+passed_over(passing_on(print))  # all such calls share their code

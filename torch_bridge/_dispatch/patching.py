@@ -2,12 +2,14 @@
 
 import contextlib
 import functools
+import inspect
 import pkgutil
 from collections.abc import Callable
 from typing import Any
 
 from torch_bridge._dispatch import stacks
 from torch_bridge._dispatch.stacks import Call, Height, Layer, Stack
+from torch_bridge._runtime.frames import passed_over, uncompiled
 
 _wrappers: dict[str, "_Wrapper"] = {}
 
@@ -39,6 +41,9 @@ class _Wrapper(Stack):
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             return self.call(*args, **kwargs)
 
+        # torch.compile keeps its choice in the code. Beneath a function in C++ lie only our hooks.
+        wrapper.__code__ = wrapper.__code__.replace()  # type: ignore[attr-defined]
+        (uncompiled if inspect.isbuiltin(self.original) else passed_over)(wrapper)
         # pickle finds a function by these names, and torch_xla's own patches do not match theirs.
         if not isinstance(owner, type):
             wrapper.__module__, wrapper.__qualname__ = owner.__name__, attribute

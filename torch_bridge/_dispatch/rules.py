@@ -15,6 +15,7 @@ from torch_bridge._dispatch.stacks import Call, Height, Layer
 from torch_bridge._graph.plans import Plan, remember, signature
 from torch_bridge._runtime import xla
 from torch_bridge._runtime.dispatcher import without_autocast
+from torch_bridge._runtime.frames import passed_over
 
 # A call that could add a module of ours goes to torch_xla if one of these is true of its arguments.
 suspended_by: set[Callable[[tuple[Any, ...]], bool]] = set()
@@ -146,6 +147,7 @@ def _is_suspended(values: tuple[Any, ...]) -> bool:
 def _hook(function: Call, fix: str, beneath: Call) -> Call:
     stock = passing_on(beneath)
 
+    @passed_over
     def hook(*args: Any, **kwargs: Any) -> Any:
         try:
             return function(stock, *args, **kwargs)
