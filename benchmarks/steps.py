@@ -10,13 +10,18 @@ VOCABULARY = 1024
 Step = Callable[[], object]
 
 
-def transformer_training(width: int = 256, batch: int = 16, length: int = 128) -> Step:
-    """An AdamW step of a two-layer transformer."""
+def transformer(width: int) -> nn.Module:
+    """Two layers, on the device."""
     torch.manual_seed(0)
-    device = torch_xla.device()
     layers = (nn.TransformerEncoderLayer(width, 4, 4 * width, 0.0, batch_first=True) for _ in "12")
     model = nn.Sequential(nn.Embedding(VOCABULARY, width), *layers, nn.Linear(width, VOCABULARY))
-    optimizer = torch.optim.AdamW(model.to(device).parameters(), capturable=True)
+    return model.to(torch_xla.device())
+
+
+def transformer_training(width: int = 256, batch: int = 16, length: int = 128) -> Step:
+    """An AdamW step of a two-layer transformer."""
+    model, device = transformer(width), torch_xla.device()
+    optimizer = torch.optim.AdamW(model.parameters(), capturable=True)
     tokens, targets = (torch.randint(VOCABULARY, (batch, length)).to(device) for _ in "12")
 
     def step() -> float:
@@ -24,6 +29,40 @@ def transformer_training(width: int = 256, batch: int = 16, length: int = 128) -
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
+        torch_xla.sync()
+        return loss.item()
+
+    return step
+
+
+def whole_step(
+    model: nn.Module,
+    loss_of: Callable[[], torch.Tensor],
+    kind: Callable[..., torch.optim.Optimizer],
+    scaled: bool,
+    *,
+    compiled: bool,
+) -> Step:
+    """Both passes, clipping and the optimizer, and then a new learning rate."""
+    optimizer = kind(model.parameters(), lr=1e-4)
+    schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.99)
+    scaler = torch.amp.GradScaler("xla", init_scale=2.0**8, enabled=scaled)
+
+    def train() -> torch.Tensor:
+        loss = loss_of()
+        scaler.scale(loss).backward()
+        scaler.unscale_(optimizer)
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.zero_grad()
+        return loss
+
+    run = torch.compile(train) if compiled else train
+
+    def step() -> float:
+        loss = run()
+        schedule.step()
         torch_xla.sync()
         return loss.item()
 

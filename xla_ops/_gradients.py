@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from xla_ops._norms import vector_norm
@@ -35,6 +36,12 @@ def clip_by_norm(grads: Arrays, numbers: Arrays, order: float) -> list[Array]:
 
 def clip_by_value(grads: Arrays, numbers: Arrays) -> list[Array]:
     return [_clamped(grad, *numbers) for grad in grads]
+
+
+def scale(arrays: Arrays, _numbers: Arrays, dtype: np.dtype) -> list[Array]:
+    """A loss, or its gradient, times the scale."""
+    loss, factor = arrays
+    return [(loss * factor.reshape(())).astype(dtype)]
 
 
 def unscale(arrays: Arrays, _numbers: Arrays) -> list[Array]:

@@ -19,7 +19,7 @@ MOST_OPERATORS = 5
 NOT_IN_OPINFO = """antialias arange as_strided bernoulli conv_tbc ctc_loss exponential
     fused_optimizers generator grouped_mm jvp kaiser_window multinomial native_dropout normal
     permutation_seed randperm read_back rrelu uniform weight_norm pack_padded_sequence
-    compiled_copies copy_from_host eigh grad_scaler jit_trace"""
+    compiled_copies copy_from_host eigh grad_scaler step_under_compile jit_trace"""
 # Beside the sweep's columns: how many trials to take of these. Each costs a compilation.
 WIDE_TRIALS = {"small": 2, "bool": 1, "complex64": 1, "linalg": 1}
 

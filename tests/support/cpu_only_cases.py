@@ -276,6 +276,11 @@ def optimizer_loops(net):
 
 
 @covers(
+    "step_under_compile",
+    "torch.autograd._make_grads",
+    "torch.amp.GradScaler.scale",
+    "torch.amp.GradScaler.step",
+    "torch.amp.GradScaler.update",
     "torch.amp.GradScaler.unscale_",
     "torch.amp.GradScaler._unscale_grads_",
     "torch.amp.GradScaler._check_inf_per_device",

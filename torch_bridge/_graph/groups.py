@@ -1,8 +1,10 @@
 """A JAX function of many tensors, such as a model's gradients, as one node of the lazy graph."""
 
+import contextlib
+import contextvars
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from jax import Array, lax
 
 from torch_bridge._graph import dtypes
 from torch_bridge._graph.splice import Operand, Splice, is_downcasting
-from torch_bridge._runtime import xla
+from torch_bridge._runtime import programs, xla
 from torch_bridge._runtime.dispatcher import dispatch_key, dispatch_modes, to_functional
 from torch_bridge._runtime.mutation import memory_of, overwrite
 from torch_bridge._runtime.transforms import in_forward_mode, in_func_transform
@@ -20,6 +22,8 @@ Tensors = Sequence[torch.Tensor]
 _Spec = tuple[torch.Size, torch.dtype, str]
 _PLAIN = {torch.Tensor, torch.nn.Parameter}
 _FLOATS = {torch.float16, torch.bfloat16, torch.float32, torch.float64}
+_at_once = contextvars.ContextVar("at_once", default=False)
+is_at_once = _at_once.get
 
 
 def are_plain(tensors: Tensors) -> bool:
@@ -54,13 +58,31 @@ def update(
     """
     element_type = xla.element_type_reader()
     specs = tuple([(x.shape, x.dtype, element_type(x)) for x in tensors])
-    call, wide = _lowered(name, _Unpacking(fn, options), specs, len(numbers))
+    call, program, wide = _lowered(name, _Unpacking(fn, options), specs, len(numbers))
+    device = tensors[0].device
+    is_run = is_at_once() and program is not None and programs.can_run_on(device)
+    if is_run and (pending := xla.pending(list(tensors))):
+        xla.compute(pending)
     with dispatch_key(torch.DispatchKey.Functionalize, on=False):
-        results = call([*tensors, _uploaded(numbers, wide, tensors[0].device)])
-        overwrite(written, results[: len(written)])
-    if xla.flag_is_set("XLA_DISABLE_FUNCTIONALIZATION"):
-        return results[len(written) :]
-    return list(map(to_functional, results[len(written) :]))
+        operands = [*tensors, _uploaded(numbers, wide, device)]
+        results = program.run(operands) if program and is_run else call(operands)
+        overwrite(written, results[: len(written)], computed=is_run)
+    others = results[len(written) :]
+    if not xla.flag_is_set("XLA_DISABLE_FUNCTIONALIZATION"):
+        others = list(map(to_functional, others))
+    if is_at_once() and not is_run:
+        xla.compute([*written, *others])
+    return others
+
+
+@contextlib.contextmanager
+def at_once() -> Iterator[None]:
+    """In this block `update` adds nothing to the graph: it runs its node as a program."""
+    token = _at_once.set(True)
+    try:
+        yield
+    finally:
+        _at_once.reset(token)
 
 
 def has_updated() -> bool:
@@ -92,10 +114,16 @@ class _Unpacking:
 @functools.lru_cache(maxsize=256)
 def _lowered(
     name: str, fn: _Unpacking, specs: tuple[_Spec, ...], count: int
-) -> tuple[Callable[[list[torch.Tensor]], list[torch.Tensor]], torch.dtype]:
-    """The call, and the dtype of its `count` numbers."""
+) -> tuple[programs.Call, programs.Program | None, torch.dtype]:
+    """The call, its program, and the dtype of its `count` numbers.
+
+    There is no program if the device holds another dtype than torch sees: nothing would relabel
+    its results.
+    """
     operands = [Operand(tuple(size), dtype, dtypes.from_xla(held)) for size, dtype, held in specs]
     is_wide = any(dtype == torch.float64 for _, dtype, _ in specs) and not is_downcasting()
     wide = torch.float64 if is_wide else torch.float32
     numbers = Operand.of_scalar(torch.int32 if is_downcasting() else wide, weak=False)
-    return Splice(name, fn, [*operands, numbers._replace(shape=(count + 1,))]).call, wide
+    call = Splice(name, fn, [*operands, numbers._replace(shape=(count + 1,))]).call
+    as_seen = not is_downcasting() and all(x.stored == dtypes.from_torch(x.dtype) for x in operands)
+    return call, programs.Program(call) if as_seen else None, wide

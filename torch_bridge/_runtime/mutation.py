@@ -17,16 +17,20 @@ def memory_of(tensor: torch.Tensor) -> int:
     return torch._C._storage_id(tensor)  # type: ignore[attr-defined]
 
 
-def overwrite(tensors: Sequence[torch.Tensor], contents: Sequence[torch.Tensor]) -> None:
+def overwrite(
+    tensors: Sequence[torch.Tensor], contents: Sequence[torch.Tensor], *, computed: bool
+) -> None:
     """A cheaper `copy_` into each of the XLA `tensors`, which keep their shapes and dtypes.
 
-    Functionalization must be off, and `contents` in no wrapper.
+    Functionalization must be off, and `contents` in no wrapper. Contents that are `computed` have
+    their buffers already.
     """
     for tensor, new in zip(tensors, contents, strict=True):
         if not is_functional(tensor):
             tensor.copy_(new)
-        elif is_functional_base(tensor):
-            _take_place(tensor, new)
+        elif computed or is_functional_base(tensor):
+            if not computed:
+                _take_place(tensor, new)
             _replace(tensor, new)
             _commit(tensor)
             _catch_up(tensor)

@@ -2,6 +2,7 @@
 
 MODULE_APPLY = "torch.nn.Module._apply"
 RUN_BACKWARD = "torch.autograd._engine_run_backward"
+FIRST_GRADIENTS = "torch.autograd._make_grads"
 SEED_CUSTOM_DEVICE = "torch.random._seed_custom_device"
 REGISTER_DEVICE_MODULE = "torch._register_device_module"
 SCRIPT_BUILTIN = "torch.jit._builtins._find_builtin"

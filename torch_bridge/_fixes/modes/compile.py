@@ -32,10 +32,10 @@ def _squeezed(x: torch.Tensor) -> torch.Tensor:
     return (x[2:3] + 1).squeeze_(0)
 
 
-def _compiled(fn: Callable[..., Any], x: torch.Tensor, backend: str = "openxla") -> Any:
+def compiled_on_device(fn: Callable[..., Any], x: torch.Tensor, backend: str = "openxla") -> Any:
     """`fn`, compiled if `x` is on the device."""
     # Compiled code is cached, and would outlast a change of the fixes.
-    fresh = FunctionType(fn.__code__.replace(), globals(), closure=fn.__closure__)
+    fresh = FunctionType(fn.__code__.replace(), fn.__globals__, closure=fn.__closure__)
     return torch.compile(fresh, backend=backend) if is_on_xla(x) else fresh
 
 
@@ -44,7 +44,7 @@ compiled_views = Fix(
     "`torch.compile` fails on `squeeze_` and its kin, `quantile`, `alias_copy`, and writes to "
     "two views of one tensor",
     dtypes=(torch.float32,),
-    example=lambda x: _compiled(_squeezed, x)(x),
+    example=lambda x: compiled_on_device(_squeezed, x)(x),
 )
 
 
@@ -74,7 +74,7 @@ default_backend = Fix(
     "default_backend",
     '`torch.compile` raises unless it is given `backend="openxla"`',
     dtypes=(torch.float32,),
-    example=lambda x: _compiled(lambda x: x[3].abs() + 1, x, "inductor")(x),
+    example=lambda x: compiled_on_device(lambda x: x[3].abs() + 1, x, "inductor")(x),
 )
 
 
@@ -88,7 +88,7 @@ def _choose_backend(stock: Kernel, self: Any, model_: Any, inputs_: list[Any]) -
 
 
 def _zeroing_one_of_twins(x: torch.Tensor) -> torch.Tensor:
-    first, second = _compiled(lambda x: (y := x[3] + 1, y.clone()), x)(x)
+    first, second = compiled_on_device(lambda x: (y := x[3] + 1, y.clone()), x)(x)
     first.zero_()
     return second
 
@@ -138,7 +138,7 @@ def _scaled_by_what_is_read(x: torch.Tensor) -> list[torch.Tensor]:
         return row * row.tolist()[0]
 
     times_first.register_fake(torch.empty_like)
-    run = _compiled(lambda row: times_first(row), x)
+    run = compiled_on_device(lambda row: times_first(row), x)
     return [run(row.cpu().to(x.device)) for row in x[2:]]
 
 
