@@ -124,7 +124,8 @@ class Recording:
                     )
             result = self.fn(*inputs)
         wanted = [inputs[index] for index in self.wanted]
-        return torch.autograd.grad(result, wanted, cotangent, create_graph=is_differentiable)
+        gradients = torch.autograd.grad(result, wanted, cotangent, create_graph=is_differentiable)
+        return [gradient.clone() for gradient in gradients]  # no views, as the node gives none
 
 
 def _stand_in(like: torch.Tensor) -> torch.Tensor:
@@ -157,5 +158,5 @@ class _Node(torch.autograd.Function):
         return tuple(found)
 
 
-_apply = recording.bare_apply(_Node)
+_apply, RecordedNode = recording.bare_apply(_Node), recording.node_type_of(_Node)
 never_compile(_Node.backward)

@@ -75,5 +75,9 @@ def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
     return super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
 
+def node_type_of(function: type[torch.autograd.Function]) -> type:
+    return function._backward_cls
+
+
 def count_product() -> None:
     xla.torch_xla()._XLAC._xla_increment_counter("xla::mm", 1)

@@ -6,6 +6,7 @@ Autograd's record would miss `detach`, `.data`, `t_` and all that happens under 
 import contextlib
 import copy
 import copyreg
+import operator
 from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
@@ -40,6 +41,11 @@ _names = _Names()
 _WITH_SEVERAL_RESULTS = {"split_Tensor", "split_with_sizes", "unbind_int"}
 unseen_by_subclasses = torch._C.DisableTorchFunction
 AccumulateGrad = torch._C._functions.AccumulateGrad  # type: ignore[attr-defined]
+LAYER_NODES = [
+    getattr(torch._C._functions, f"{op}Backward0")
+    for op in ("Convolution", "Mul", "NativeBatchNorm", "NativeGroupNorm", "NativeLayerNorm")
+]
+has_hooks = operator.attrgetter("_backward_hooks")
 
 
 @contextlib.contextmanager

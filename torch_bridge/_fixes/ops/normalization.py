@@ -11,10 +11,9 @@ from jax import Array, lax
 
 from torch_bridge._dispatch.dtypes import FLOATS
 from torch_bridge._dispatch.examples import with_gradient
-from torch_bridge._dispatch.fix import Fix
+from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._dispatch.kernels import torch_autograd
 from torch_bridge._fixes.arguments import Sizes, aten
-from torch_bridge._graph.plans import spliced
 from torch_bridge._graph.splice import is_on_xla
 from xla_ops.internal import accumulator
 from xla_ops.internal import normalization as norms
@@ -142,8 +141,13 @@ batch_norm = Fix(
 )
 
 
+_WITH_STATISTICS = aten.native_batch_norm.default, aten._native_batch_norm_legit.default
+
+
+@batch_norm.lower(*_WITH_STATISTICS, static=["eps"])
 def _normalize_batch(
     x: Array,
+    /,
     weight: Parameter,
     bias: Parameter,
     running_mean: Parameter,
@@ -169,25 +173,15 @@ def _normalize_batch(
     return (output, mean.ravel().astype(dtype), rstd.ravel().astype(dtype)), updated
 
 
-_spliced_normalize_batch = spliced(_normalize_batch, static=["training", "eps"])
-
-
-@batch_norm.compose(aten.native_batch_norm.default, aten._native_batch_norm_legit.default)
-def _batch_norm(
-    input: torch.Tensor,
-    weight: torch.Tensor | None,
-    bias: torch.Tensor | None,
-    running_mean: torch.Tensor | None,
-    running_var: torch.Tensor | None,
-    *options: Any,
-) -> tuple[torch.Tensor, ...]:
-    results, updated = _spliced_normalize_batch(
-        input, weight, bias, running_mean, running_var, *options
-    )
-    for running, new in zip((running_mean, running_var), updated, strict=True):
-        if running is not None and new is not None:
+@batch_norm.wrap(*_WITH_STATISTICS)
+def _batch_norm(stock: Kernel, *values: Any) -> tuple[torch.Tensor, ...]:
+    results = stock(*values)
+    if isinstance(results[0], torch.Tensor):  # from torch_xla's kernel, which has written them
+        return results
+    for running, new in zip(values[3:5], results[1], strict=True):
+        if new is not None:
             _write(running, new)
-    return results
+    return results[0]
 
 
 def _write(running: torch.Tensor, new: torch.Tensor) -> None:

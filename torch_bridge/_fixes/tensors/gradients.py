@@ -4,16 +4,21 @@ Autograd keeps the gradient that reaches a leaf, without a copy, if it is laid o
 On the device all seem to be, even the one expanded number that `sum` hands back.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch.autograd.graph import GradientEdge, Node
+from torch.utils.hooks import RemovableHandle
 
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._fixes.tensors import layout
+from torch_bridge._graph.recordings import RecordedNode
 from torch_bridge._runtime import targets, views, xla
 from torch_bridge._runtime.dispatcher import never_compile
+
+# Most weights get their gradients from these, and a hook for each would slow tracing.
+_GIVING_NEW_TENSORS = {*views.LAYER_NODES, RecordedNode}
 
 
 def _example(x: torch.Tensor) -> torch.Tensor | None:
@@ -34,14 +39,11 @@ own_gradient = Fix(
 @own_gradient.wrap(targets.RUN_BACKWARD)
 def _run_backward(stock: Kernel, roots: Any, *args: Any, **kwargs: Any) -> Any:
     """A rule for the `detach` that keeps a gradient would break `Tensor._make_subclass`."""
-    hooks = []
+    hooks: list[RemovableHandle] = []
     try:
         if kwargs.get("accumulate_grad") and xla.is_started():
             with views.unseen_by_subclasses():
-                for node in _accumulators(roots):
-                    leaf = node.variable  # type: ignore[attr-defined]
-                    if leaf.is_xla and leaf.grad is None:
-                        hooks.append(node.register_prehook(_laid_out))
+                hooks += [node.register_prehook(_laid_out) for node in _at_risk(roots)]
         return stock(roots, *args, **kwargs)
     finally:
         for hook in hooks:
@@ -55,18 +57,22 @@ def _laid_out(gradients: tuple[torch.Tensor | None]) -> tuple[torch.Tensor] | No
     return None
 
 
-def _accumulators(roots: Iterable[Any]) -> Iterator[Node]:
-    """The nodes that write a `.grad` in a backward pass from `roots`."""
-    waiting = [root.node if isinstance(root, GradientEdge) else root.grad_fn for root in roots]
-    seen: set[Node | None] = {None}
+def _at_risk(roots: Iterable[Any]) -> set[Node]:
+    """The nodes that may keep a view as a `.grad`, in a backward pass from `roots`."""
+    found, seen = set(), set[Node | None]([None])
+    edges: Any = [(root.node if isinstance(root, GradientEdge) else root.grad_fn, 0) for root in roots]
+    waiting: list[tuple[Any, bool]] = [(edges, False)]
     while waiting:
-        node = waiting.pop()
-        if node not in seen:
-            seen.add(node)
+        edges, are_new = waiting.pop()
+        for node, _ in edges:
             if type(node) is views.AccumulateGrad:
-                yield node
-            else:
-                waiting += [edge[0] for edge in node.next_functions]
+                leaf = node.variable
+                if (not are_new or views.has_hooks(leaf)) and leaf.is_xla and leaf.grad is None:
+                    found.add(node)
+            elif node not in seen:
+                seen.add(node)
+                waiting.append((node.next_functions, type(node) in _GIVING_NEW_TENSORS))
+    return found
 
 
 never_compile(_run_backward)

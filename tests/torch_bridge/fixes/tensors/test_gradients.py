@@ -92,3 +92,14 @@ def test_without_autograds_threads(device):
     with torch.autograd.set_multithreading_enabled(False):
         w.sum().backward()
     assert_same(w.grad.mul_(2), torch.full((2, 3), 2.0))
+
+
+@pytest.mark.parametrize("layer", [torch.mul, torch.nn.functional.linear])
+def test_a_view_that_a_hook_gives(layer, device):
+    def gradient(device):
+        w = weight(device)
+        w.register_hook(lambda gradient: gradient.mean().expand_as(gradient))
+        layer(w.detach(), w).sum().backward()
+        return w.grad.mul_(2)
+
+    assert_same(gradient(device), gradient("cpu"))
