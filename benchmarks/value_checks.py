@@ -26,7 +26,8 @@ class Training:
 
     def __init__(self) -> None:
         torch.manual_seed(0)
-        config = transformers.LlamaConfig(VOCABULARY, 256, 688, 2, num_attention_heads=4)
+        sizes = {"vocab_size": VOCABULARY, "hidden_size": 256, "intermediate_size": 688}
+        config = transformers.LlamaConfig(**sizes, num_hidden_layers=2, num_attention_heads=4)
         self.model = transformers.LlamaForCausalLM(config).to(torch_xla.device())
         self.optimizer = torch.optim.AdamW(self.model.parameters())
 
