@@ -18,6 +18,8 @@ def check_on_cpu(op: OpOverload, values: Values) -> Exception | None:
     call, values = _callable(op, values), _each_tensor(values, _on_meta)
     ordinary = [_in_dtype(op, values, dtype) for dtype in (torch.float32, torch.int64)]
     shrunk = _is_large_and_sound(call, [values, *ordinary])
+    if shrunk and op.namespace != "aten":
+        return None  # a library's kernel may trust the shapes, and read beyond a miniature
 
     def error_for(values: Values) -> Exception | None:
         return _error_on_cpu(call, _miniature(op, values) if shrunk else values)

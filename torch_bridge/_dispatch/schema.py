@@ -23,7 +23,8 @@ def names_of(op: OpOverload) -> list[str]:
 
 def is_index(op: OpOverload, name: str) -> bool:
     """Whether the argument for the parameter `name` chooses elements, and is not computed with."""
-    return name in _INDICES or (name == "target" and "nll_loss" in op.__name__)
+    is_label = name == "target" and "nll_loss" in op.__name__
+    return op.namespace == "aten" and (name in _INDICES or is_label)
 
 
 def begins_with_two_tensors(op: OpOverload) -> bool:
