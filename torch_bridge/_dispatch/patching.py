@@ -47,6 +47,8 @@ class _Wrapper(Stack):
         # pickle finds a function by these names, and torch_xla's own patches do not match theirs.
         if not isinstance(owner, type):
             wrapper.__module__, wrapper.__qualname__ = owner.__name__, attribute
+        # TorchScript would compile the original's source among our globals.
+        vars(wrapper)["__prepare_scriptable__"] = lambda: self.original
         self._wrapper = wrapper
 
     def stand_in(self) -> Callable[[], None]:
