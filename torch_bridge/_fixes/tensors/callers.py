@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import traceback
 from types import FrameType
 from typing import NamedTuple
 
@@ -59,6 +60,12 @@ def calling_line(rule: FrameType) -> Line | None:
             line, is_programs = Line(frame.f_code.co_filename, frame.f_lineno, module), True
         frame, callee = frame.f_back, role
     return line or Line("<unknown>", 0, "")
+
+
+def is_in_tracer() -> bool:
+    """Whether the operands of the op that is running are a tracer's stand-ins."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+    return _Role.TRACER in map(_role_of, modules)
 
 
 @functools.cache
