@@ -29,6 +29,8 @@ from xla_ops._arithmetic import (
 )
 from xla_ops._attention import scaled_dot_product_attention
 from xla_ops._ctc import ctc_loss
+from xla_ops._detection.aligning import roi_align
+from xla_ops._detection.suppression import nms
 from xla_ops._division import floor_divide, remainder, trunc_divide
 from xla_ops._dtypes import (
     finite_max,
@@ -173,6 +175,7 @@ __all__ = [
     "nansum",
     "nextafter",
     "nll_loss",
+    "nms",
     "pdist",
     "power",
     "prod",
@@ -182,6 +185,7 @@ __all__ = [
     "resize_linear",
     "resize_nearest",
     "rms_norm",
+    "roi_align",
     "saturating_cast",
     "scaled_dot_product_attention",
     "scatter_reduce",

@@ -5,6 +5,7 @@ This is not public API: any name here may change in any release.
 
 # ruff: noqa: F401
 from xla_ops import _counting as counting
+from xla_ops import _detection as detection
 from xla_ops import _draws as draws
 from xla_ops import _filters as filters
 from xla_ops import _gradients as gradients

@@ -102,6 +102,10 @@ def examples(shape: tuple[int, int], dtype: DTypeLike) -> dict[str, Example]:
     add("resize_cubic", images, (side * 3 // 4,) * 2)
     add("grid_sample", images, data(images.shape[0], side, side // 2, 2))
     add("resize_linear", images, (side * 3 // 4,) * 2)
+    boxes = Input((min(rows, 512), 5), element, lambda rng, shape: _boxes(rng, shape, side))
+    add("roi_align:adaptive", images, boxes, 2)
+    add("roi_align:fixed", images, boxes, 2, sampling_ratio=2)
+    add("nms", dataclasses.replace(boxes, shape=(rows, 4)), data(rows), 0.5)
 
     count = max(rows // _TYPICAL_ROW, 2)
     for reduce in _REDUCES:
@@ -159,6 +163,12 @@ def _values(rng: np.random.Generator, shape: Shape, dtype: np.dtype) -> np.ndarr
         return rng.integers(1, 100, shape)
     real = rng.standard_normal(shape)
     return real + 1j * rng.standard_normal(shape) if dtype.kind == "c" else real
+
+
+def _boxes(rng: np.random.Generator, shape: Shape, side: int) -> np.ndarray:
+    """Corners in order. A fifth column comes first, and names image 0."""
+    corners = np.sort(rng.uniform(0, side, (shape[0], 2, 2)), 1).reshape(-1, 4)
+    return np.pad(corners, ((0, 0), (shape[1] - 4, 0)))
 
 
 def _indices(shape: Shape, limit: int) -> Input:

@@ -54,7 +54,7 @@ def test_a_parameter_with_no_example_is_named(monkeypatch):
 
 def test_the_largest_array_has_about_the_size_asked_for():
     for key, example in examples((4096, 2048), "bfloat16").items():
-        if key not in ("cdist", "pdist"):  # there it is the matrix of distances
+        if key not in ("cdist", "nms", "pdist"):  # there it is the matrix of pairs
             assert max(np.prod(x.shape) for x in example.inputs) == 4096 * 2048, key
 
 

@@ -5,6 +5,8 @@ import torch.nn.functional as F
 
 from torch_bridge._dispatch.examples import longs, with_gradient
 
+from . import detection
+
 
 def with_edges_as_gradient(fn):
     """NaN and infinities go through the backward pass too."""
@@ -57,6 +59,7 @@ def weighted_bags(weights):
 
 
 FORMS = {
+    **detection.FORMS,
     "activations": in_float16(F.leaky_relu, lambda x: x.softmax(1) * x, lambda x: x.log_softmax(1)),
     "without autograd": without_autograd,
     "weighted bags": with_gradient(weighted_bags),

@@ -3,6 +3,7 @@
 python -m tests.tpu.gathers
 """
 
+import functools
 import sys
 
 from .pretence import pretend  # isort: skip (first, as it sets XLA's flags)
@@ -13,6 +14,7 @@ import torch.nn.functional as F
 import torch_bridge
 
 from .census import moved_one_by_one
+from .detection import AT_REAL_SIZES
 
 
 def floats(*shape):
@@ -25,6 +27,11 @@ def longs(*shape):
 
 def class_weights(count):
     return floats(count).detach()
+
+
+def on_zeros(fn, *specs):
+    operands = (torch.zeros(shape, dtype=dtype, device="xla") for shape, dtype in specs)
+    return fn(*(x.requires_grad_(x.is_floating_point()) for x in operands))
 
 
 # Nothing is executed, so the sizes cost nothing.
@@ -50,6 +57,7 @@ CASES = {
         floats(4096, 50257), longs(4096), class_weights(50257)
     ),
     "Language model: `topk` of the logits": lambda: floats(4096, 50257).topk(50).values,
+    **{f"Detection: {k}": functools.partial(on_zeros, *case) for k, case in AT_REAL_SIZES.items()},
 }
 
 

@@ -16,6 +16,8 @@ from torch_xla.debug import metrics
 
 import torch_bridge
 
+from .detection import AT_REAL_SIZES
+
 LIMIT = 64
 VOCABULARY, EDGES, NODES = 128_256, 1_000_000, 100_000
 TOKENS, EXPERTS, WIDTH, HIDDEN = 16_384, 32, 2880, 5760
@@ -93,9 +95,10 @@ CASES = {
         torch._grouped_mm,
         *(halves(TOKENS, WIDTH), halves(EXPERTS, WIDTH, HIDDEN), ints(EXPERTS)),
     ),
+    **AT_REAL_SIZES,
 }
 # Stricter limits. The experts' weights are just under half of the operands and results.
-LIMITS = {"experts": 0.5}
+LIMITS = {"experts": 0.5} | {name: 1 for name in AT_REAL_SIZES if name != "nms"}
 # Over the limit, and no further than on stock, which the check traces too. Stock must keep these
 # on the device, or it would run them.
 AS_ON_STOCK = {"cdist"}

@@ -35,7 +35,8 @@ def test_every_public_op_has_a_row_or_a_binding():
     source = "".join(path.read_text() for path in BINDINGS.rglob("*.py"))
     bound = set(re.findall(r"\bxla_ops\.(\w+)", source))
     elsewhere = {name for name in xla_ops.__all__ if "jagged" in name}
-    tested_apart = Path(__file__).with_name("test_layers_and_losses.py").read_text()
+    apart = ("test_layers_and_losses.py", "test_detection.py")
+    tested_apart = "".join(Path(__file__).with_name(name).read_text() for name in apart)
     elsewhere |= set(re.findall(r"\bxla_ops\.(\w+)", tested_apart))
     elsewhere |= {name for name, _ in inspect.getmembers(xla_ops._dtypes, inspect.isfunction)}
     assert set(xla_ops.__all__) - elsewhere - bound - {row.name for row in ROWS} == set()

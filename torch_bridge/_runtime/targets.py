@@ -60,6 +60,7 @@ LOWERINGS = (
     "torch_xla._XLAC._get_xla_tensors_hlo_proto",
     "torch_xla._XLAC._get_stablehlo",
 )
+POOL_LEVELS = "torchvision.ops.poolers._multiscale_roi_align"
 # How the names start of the modules that run a function on stand-ins, to make a program of it.
 TRACERS = (
     "torch_xla._dynamo.",

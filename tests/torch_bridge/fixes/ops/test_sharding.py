@@ -19,6 +19,7 @@ from torch.utils._pytree import tree_leaves
 
 import torch_bridge
 from torch_bridge._dispatch.rules import fixes_used
+from torch_bridge._fixes.libraries.vision_ops import TORCHVISION
 from torch_bridge._switch import all_fixes
 
 SHAPE = (8, 4, 16, 12)
@@ -226,6 +227,20 @@ PROGRAMS = {
     **{f"embedding_bag:{mode}": bagging(mode) for mode in ("mean", "max")},
     "segment_reduce": lambda x, y: torch.segment_reduce(x, "max", lengths=longs(x, 3, 1, 4)),
 }
+
+
+def detecting(x, y):
+    from torchvision import ops
+
+    boxes = torch.tensor([[7, 1, 2.5, 9, 14], [2, 0, 0, 5, 30]]).to(x.device)
+    return [
+        (ops.roi_align(x, boxes, 2), ops.roi_align(torch.cat([x, y], 1), boxes, 2, 1.0, 2)),
+        (ops.roi_pool(x, boxes, 2), ops.deform_conv2d(x, y, like(x, 2, 4, 1, 1))),
+    ]
+
+
+if TORCHVISION.is_known():
+    PROGRAMS["detection"] = detecting
 
 
 def with_gradients(program, x, y):
