@@ -28,7 +28,7 @@ def clip_by_norm(grads: Arrays, numbers: Arrays, order: float) -> list[Array]:
     """
     norm = _norm(jnp.stack([_norm(grad, order) for grad in grads]), order)
     wide, r = accumulator(norm.dtype), functools.partial(rounded, dtype=norm.dtype)
-    limit = rounded(numbers[0], grads[0].dtype).astype(wide)
+    limit = rounded(numbers[0].astype(accumulator(grads[0].dtype)), grads[0].dtype).astype(wide)
     ratio = r(limit / r(norm.astype(wide) + r(jnp.asarray(1e-6, wide))))
     factor = jnp.where(ratio < 1, ratio, 1)
     return [*(_scaled(grad, factor) for grad in grads), norm]
