@@ -22,7 +22,7 @@ def test_the_scale_follows_the_cpus_up_to_the_largest_float(device):
     assert scales(device) == scales(torch.device("cpu"))
 
 
-@pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.parametrize("fused", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_a_step_that_overflows_is_skipped(fused, device):
     def program(place):
         scaler = torch.amp.GradScaler(place.type, init_scale=3.0, growth_interval=2)

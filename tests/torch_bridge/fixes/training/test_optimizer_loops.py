@@ -29,7 +29,7 @@ CASES = [
     (NAdam, {"weight_decay": 0.1}),
     (RAdam, {"betas": (0.9, 0.95), "weight_decay": 0.1, "decoupled_weight_decay": True}),
 ]
-COMMON = [*CASES[:3], *(pytest.param(*case, marks=slow) for case in CASES[3:])]
+COMMON = [*CASES[:2], *(pytest.param(*case, marks=slow) for case in CASES[2:])]
 
 
 def parameters(place, dtype=torch.float32, shapes=((3, 2), (), (0,), (3, 2))):
