@@ -338,7 +338,7 @@ def summed_gradients(net):
     return [(weight.grad, weight.grad.stride()) for weight in net.parameters()]
 
 
-@covers("shallow_copy")
+@covers("shallow_copy", "sparse_refusal")
 def shallow_copies(net):
     tensors = [*net.parameters(), *net.buffers(), batch().as_subclass(Tagged), batch().to_sparse()]
     copies = [copy.copy(x) for x in tensors]

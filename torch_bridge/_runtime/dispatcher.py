@@ -68,6 +68,14 @@ def remove_kernels(library: torch.library.Library) -> None:
     library._destroy()
 
 
+def serving_sparse_xla(fn: Callable[..., Any]) -> contextlib.ExitStack:
+    """Make ops call `fn(op, ...)` for this backend, whose name torch cannot parse, until closed."""
+    library, undo = torch.library.Library("_", "IMPL"), contextlib.ExitStack()
+    library.m.fallback(torch.DispatchKey.SparseXLA, fn, False)  # type: ignore[union-attr]
+    undo.callback(remove_kernels, library)
+    return undo
+
+
 def never_compile(fn: Callable[..., Any]) -> None:
     """Keep torch.compile from tracing `fn`, and what it calls, at no cost to each call."""
     set_code_exec_strategy(fn.__code__, _FrameExecStrategy(_FrameAction.SKIP, _FrameAction.SKIP))

@@ -60,7 +60,9 @@ def _laid_out(gradients: tuple[torch.Tensor | None]) -> tuple[torch.Tensor] | No
 def _at_risk(roots: Iterable[Any]) -> set[Node]:
     """The nodes that may keep a view as a `.grad`, in a backward pass from `roots`."""
     found, seen = set(), set[Node | None]([None])
-    edges: Any = [(root.node if isinstance(root, GradientEdge) else root.grad_fn, 0) for root in roots]
+    edges: Any = [
+        (root.node if isinstance(root, GradientEdge) else root.grad_fn, 0) for root in roots
+    ]
     waiting: list[tuple[Any, bool]] = [(edges, False)]
     while waiting:
         edges, are_new = waiting.pop()

@@ -1,4 +1,4 @@
-"""Clear errors for the views that a subclass which wraps a tensor cannot take on the device."""
+"""Clear errors for sparse tensors, and for views that a subclass cannot take on the device."""
 
 from typing import Any, NoReturn
 
@@ -7,7 +7,12 @@ import torch
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._fixes.arguments import aten
 from torch_bridge._runtime import xla
-from torch_bridge._runtime.dispatcher import OpOverload, dispatch_key, is_functional
+from torch_bridge._runtime.dispatcher import (
+    OpOverload,
+    dispatch_key,
+    is_functional,
+    serving_sparse_xla,
+)
 
 
 def _example(x: torch.Tensor) -> bool:
@@ -57,3 +62,28 @@ def _refuse_view(op: OpOverload) -> NoReturn:
         "a tensor subclass's `__torch_dispatch__`. Take the view of the plain tensor outside it, "
         f"or make a copy with `torch.{op.overloadpacket.__name__}_copy`."
     )
+
+
+def _sparse_example(x: torch.Tensor) -> bool:
+    """Whether a sparse tensor is either made or refused in a few words."""
+    try:
+        x.cpu().to_sparse().to(x.device)
+    except NotImplementedError as error:
+        return "\n" not in str(error)
+    return True
+
+
+def _refuse_sparse(op: OpOverload, /, *args: Any, **kwargs: Any) -> NoReturn:
+    raise NotImplementedError(
+        f"an XLA device has no sparse tensors, so the SparseXLA backend cannot run {op}. Keep the "
+        "sparse tensor and its operands on the CPU, or call `to_dense()` before moving it."
+    )
+
+
+sparse_refusal = Fix(
+    "sparse_refusal",
+    "refuses a sparse tensor with pages of the dispatcher's tables",
+    dtypes=(torch.float32,),
+    example=_sparse_example,
+    while_on=lambda: serving_sparse_xla(_refuse_sparse),
+)

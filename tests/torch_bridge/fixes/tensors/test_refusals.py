@@ -67,10 +67,13 @@ def test_the_address_of_what_a_wrapper_has_made(x):
 @pytest.mark.parametrize(
     ("attempt", "words"),
     [
-        (lambda x: x.to_sparse(), "SparseXLA"),
-        (lambda x: x.cpu().to_sparse().to(x.device), "SparseXLA"),
-        (lambda x: x.cpu().to_sparse() @ x.t(), "SparseXLA"),
-        (lambda x: torch.zeros(2, layout=torch.sparse_coo, device=x.device), "SparseXLA"),
+        (lambda x: x.to_sparse(), "has no sparse tensors"),
+        (lambda x: x.cpu().to_sparse().to(x.device), "has no sparse tensors"),
+        (lambda x: x.cpu().to_sparse() @ x.t(), "has no sparse tensors"),
+        (
+            lambda x: torch.zeros(2, layout=torch.sparse_coo, device=x.device),
+            "has no sparse tensors",
+        ),
         (lambda x: x.to_sparse_csr(), "compressed_tensor' from the 'xla"),
         (lambda x: x.numpy(), r"Use Tensor\.cpu"),
         (np.asarray, r"Use Tensor\.cpu"),
