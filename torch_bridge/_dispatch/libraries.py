@@ -5,6 +5,7 @@ import contextlib
 import functools
 import importlib.metadata
 import sys
+import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -37,8 +38,13 @@ class Library(NamedTuple):
         undo = contextlib.ExitStack()
 
         def begin() -> None:
-            if self.is_known():
-                undo.enter_context(start())
+            try:
+                if self.is_known():
+                    undo.enter_context(start())
+            except AttributeError as error:  # a later release may move what the fix hooks
+                warnings.warn(
+                    f"torch_bridge leaves out a fix of {self.name}: {error}", stacklevel=1
+                )
 
         with stacks.lock:
             if self.module in sys.modules:

@@ -67,5 +67,12 @@ def test_it_steps_aside_on_another_version(name, device):
         assert answers(name, device) == (1, 2)
 
 
+def test_it_steps_aside_if_what_it_hooks_has_moved(name, device):
+    fix = fix_of(name)
+    fix.wrap(f"{name}.moved")(lambda stock: stock())
+    with install(fix, strict=False), pytest.warns(UserWarning, match=f"a fix of {name}.*moved"):
+        assert answers(name, device) == (1, 2)
+
+
 def test_a_library_that_is_absent_is_not_known():
     assert not Library("no_such_library.module", ">=0").is_known()
