@@ -143,6 +143,14 @@ def device_modules(net):
         return [weight.grad for weight in with_gradients(net)], torch.get_device_module("cpu")
 
 
+@covers("torch.utils.checkpoint.set_device_states", "torch.random.fork_rng", "device_states")
+def replayed_draws(net):
+    devices, states = torch.utils.checkpoint.get_device_states(batch())
+    with torch.random.fork_rng(devices):
+        torch.utils.checkpoint.set_device_states(devices, states)
+        return net(batch()), devices
+
+
 @covers("generator")
 def generators(_net):
     class Own(torch.Generator, abc.ABC):

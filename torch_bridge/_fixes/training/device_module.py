@@ -1,14 +1,17 @@
 """`torch.xla`: what code for any device expects of `torch.cuda` and its kin."""
 
 import contextlib
+import functools
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import ModuleType
 from typing import Any
 
 import torch
+import torch.utils.checkpoint
 
 from torch_bridge._dispatch.fix import Fix, Kernel
+from torch_bridge._fixes import importers
 from torch_bridge._graph.splice import is_on_xla
 from torch_bridge._runtime import state, targets, xla
 
@@ -94,9 +97,13 @@ def get_rng_state(device: Device = None) -> torch.Tensor:
     return torch.tensor(list(seed.to_bytes(8, "little")), dtype=torch.uint8, device="cpu")
 
 
+def _is_state(x: torch.Tensor) -> bool:
+    return x.dtype == torch.uint8 and x.shape == (8,)
+
+
 @_offered
 def set_rng_state(new_state: torch.Tensor, device: Device = None) -> None:
-    if new_state.dtype != torch.uint8 or new_state.shape != (8,):
+    if not _is_state(new_state):
         raise RuntimeError("the state of an XLA device is 8 bytes, as `get_rng_state` gives them")
     state.seed_devices(int.from_bytes(new_state.tolist(), "little"), [_named(device)])
 
@@ -158,3 +165,58 @@ def _save_on_cpu(
 ) -> None:
     """It takes a device that is available for one that can pin memory."""
     stock(self, pin_memory, "cuda" if device_type == "xla" else device_type)
+
+
+_SET_STATES = "torch.utils.checkpoint.set_device_states"
+
+
+def _replay_example(x: torch.Tensor) -> bool:
+    if not is_on_xla(x):
+        return True
+    devices, states = torch.utils.checkpoint.get_device_states(x)
+    first = torch.rand_like(x).cpu()
+    with torch.random.fork_rng(devices):
+        torch.utils.checkpoint.set_device_states(devices, states)
+        return torch.equal(first, torch.rand_like(x).cpu())
+
+
+device_states = Fix(
+    "device_states",
+    "`fork_rng` and `set_device_states` take the device for CUDA's, so a cached loss raises",
+    dtypes=(torch.float32,),
+    needs=("device_module",),
+    example=_replay_example,
+    while_on=functools.partial(importers.rebound, _SET_STATES),
+)
+
+
+@device_states.wrap(_SET_STATES)
+def _set_states(
+    stock: Kernel, devices: Any, states: Any, *, device_type: str | None = None
+) -> None:
+    states = list(states)
+    if device_type is None and states and all(map(_is_state, states)):  # CUDA's has 16 bytes
+        device_type = "xla"
+    stock(devices, states, device_type=device_type)
+
+
+@device_states.wrap("torch.random.fork_rng")
+@contextlib.contextmanager
+def _fork_rng(stock: Kernel, devices: Any = None, *args: Any, **kwargs: Any) -> Iterator[None]:
+    names_type = len(args) > 3 or "device_type" in kwargs
+    if (
+        not names_type
+        and isinstance(devices, list | tuple)
+        and devices
+        and all(map(_is_ours, devices))
+    ):
+        kwargs["device_type"] = "xla"
+    with stock(devices, *args, **kwargs):
+        yield
+
+
+def _is_ours(device: Device) -> bool:
+    """A bare index means CUDA's device, if there is one."""
+    if isinstance(device, int):
+        return state.devices_are_chosen() and not torch.cuda.is_available()
+    return str(device).partition(":")[0] == "xla"

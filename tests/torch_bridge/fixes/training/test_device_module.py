@@ -1,12 +1,13 @@
 """`torch.xla`."""
 
 import sys
+import types
 
 import pytest
 import torch
 import torch.nn.functional as F
 import torch_xla
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import checkpoint, get_device_states, set_device_states
 
 import torch_bridge
 
@@ -43,6 +44,28 @@ def test_torchs_own_checkpoint_replays_dropout(device, reentrant):
         y = checkpoint(F.dropout, x, use_reentrant=reentrant)
         y.sum().backward()
         assert x.grad.tolist() == y.tolist()
+
+
+@pytest.mark.parametrize("by_index", [False, True])
+def test_draws_are_replayed_with_no_device_type_named(device, by_index, monkeypatch):
+    monkeypatch.setitem(sys.modules, "earlier", earlier := types.ModuleType("earlier"))
+    earlier.set_device_states = set_device_states
+    x = torch.ones(64).to(device)
+
+    def draws(replays):
+        torch.xla.manual_seed(0)
+        F.dropout(x)
+        devices, states = get_device_states(x)
+        found = [F.dropout(x), F.dropout(x)]
+        if replays:
+            with torch.random.fork_rng(devices if by_index else [device]):
+                earlier.set_device_states(devices, states)
+                assert F.dropout(x).tolist() == found[0].tolist() != found[1].tolist()
+        return F.dropout(x).tolist()
+
+    with torch_bridge.enabled(only="device_states"):
+        assert draws(replays=True) == draws(replays=False)
+    assert earlier.set_device_states is set_device_states
 
 
 def test_it_goes_with_the_fix_and_yields_to_the_programs_own():
