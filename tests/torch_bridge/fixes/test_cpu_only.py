@@ -26,6 +26,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 
 TARGETS = {patch.target for fix in torch_fixes().values() for patch in fix.patches}
 STATEFUL = {n for n, fix in torch_fixes().items() if fix.while_on is not contextlib.nullcontext}
+# What a library's fix patches in torch_xla, if an earlier test has imported the library.
+FOR_LIBRARIES = {"torch_xla.distributed.parallel_loader.MpDeviceLoader.__iter__"}
 # What `while_on` replaces, with no patch on record.
 REPLACED = {"torch.Generator", "torch.xla"}
 # What `while_on` adds.
@@ -129,7 +131,8 @@ def names_in_torch():
 def test_nothing_is_replaced_off_the_record():
     with torch_bridge.enabled(strict=True):
         during = names_in_torch()
-        on_record = {id(pkgutil.resolve_name(name)) for name in TARGETS | REPLACED | ADDED}
+        names = TARGETS | REPLACED | ADDED | FOR_LIBRARIES
+        on_record = {id(pkgutil.resolve_name(name)) for name in names}
     after = names_in_torch()
     changed = {key for key, x in during.items() if callable(x) and after.get(key) is not x}
     assert ("torch", "Generator") in changed

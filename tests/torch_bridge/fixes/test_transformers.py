@@ -7,6 +7,8 @@ import pytest
 import torch
 import torch_xla
 
+from torch_bridge._runtime.hugging_face import reset_accelerate
+
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("fixes")]
 NAME = "distilbert/distilgpt2"
 TEXT = "The capital of France is Paris, and the capital of Germany is Berlin."
@@ -29,7 +31,7 @@ def test_fine_tuning_saving_and_generating(device, tmp_path):
             optimizer.zero_grad()
             torch_xla.sync()
             losses.append(loss.item())
-        model.cpu().save_pretrained(tmp_path)
+        model.save_pretrained(tmp_path)
         loaded = AutoModelForCausalLM.from_pretrained(tmp_path).to(where)
         with torch.inference_mode():
             losses.append(loaded(batch, labels=batch).loss.item())
@@ -49,7 +51,10 @@ TRAINER = """
         torch_bridge.enable()
 
     torch.manual_seed(0)
-    config = transformers.MistralConfig(32, 16, 32, 1, 2, 1, sliding_window=4)
+    config = transformers.MistralConfig(
+        vocab_size=32, hidden_size=16, intermediate_size=32, num_hidden_layers=1,
+        num_attention_heads=2, num_key_value_heads=1, sliding_window=4,
+    )
     rows = [{"input_ids": row, "labels": row} for row in torch.randint(32, (8, 6))]
     model = transformers.MistralForCausalLM(config)
     trainer = transformers.Trainer(model, transformers.TrainingArguments(), train_dataset=rows)
@@ -70,3 +75,20 @@ def test_trainer_with_its_default_arguments(run_python, tmp_path):
     (want_loss, want_weights), (loss, weights) = run("cpu"), run("xla")
     assert loss == pytest.approx(want_loss, rel=1e-5)
     assert weights == pytest.approx(want_weights, abs=2e-6)  # a step moves each by 5e-5
+
+
+def test_a_trainer_that_saves_in_its_own_way(device, tmp_path):
+    import transformers
+
+    class OwnTrainer(transformers.Trainer):
+        def _save(self, output_dir=None, state_dict=None):
+            torch.save(self.model.state_dict(), f"{output_dir}/own.pt")
+
+    model = torch.nn.Linear(2, 2)
+    try:
+        OwnTrainer(model, transformers.TrainingArguments(tmp_path, report_to=[])).save_model()
+    finally:
+        reset_accelerate()
+    assert [path.name for path in tmp_path.iterdir()] == ["own.pt"]
+    assert torch.load(tmp_path / "own.pt")["weight"].tolist() == model.weight.tolist()
+    assert model.weight.device == device
