@@ -34,6 +34,21 @@ def from_key(key: Array, dtype: np.dtype) -> Array:
     return lax.bitcast_convert_type(bits, np.float32).astype(dtype)
 
 
+def to_signed_key(x: Array, *, nan_is_largest: bool) -> Array:
+    """Like `to_key`, but -0.0 lies just below 0.0, and so comes back."""
+    bits = lax.bitcast_convert_type(lax.stop_gradient(x).astype(np.float32), np.int32)
+    nan = _MAGNITUDE if nan_is_largest else -_MAGNITUDE
+    return jnp.where(bits & _MAGNITUDE > _INFINITY, nan, _flipped_if_negative(bits))
+
+
+def from_signed_key(key: Array, dtype: np.dtype) -> Array:
+    return lax.bitcast_convert_type(_flipped_if_negative(key), np.float32).astype(dtype)
+
+
+def _flipped_if_negative(bits: Array) -> Array:
+    return jnp.where(bits < 0, bits ^ _MAGNITUDE, bits)
+
+
 def keeping_nan(extreme: Callable[..., Array], *arrays: Array, largest: bool) -> Array:
     """`extreme(*arrays)`, which takes maxima or minima of any dtype, with NaN winning them all."""
     dtype = arrays[0].dtype

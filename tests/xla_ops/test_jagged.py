@@ -121,6 +121,13 @@ def test_edge_rows(dtype):
     assert_rows_match(*edge_rows(dtype))
 
 
+@pytest.mark.parametrize("length", [1, 40])
+def test_an_extreme_keeps_the_sign_of_zero(length):
+    values = np.float32([-0.0, 0.0]).repeat(length)
+    for name in ("amax", "amin"):
+        assert np.signbit(function(name)(values, [0, length, 2 * length])).tolist() == [True, False]
+
+
 # Shapes are fixed so that each test compiles once: the offsets are traced.
 ELEMENTS = {
     "float32": st.sampled_from([NAN, INF, -INF, 0.0, 1.0, -2.5, 90.0, -90.0]),

@@ -10,6 +10,7 @@ from jax import Array, lax
 from xla_ops._dtypes import max_identity, min_identity
 from xla_ops._extremes import Selection
 from xla_ops._jagged.rows import Rows, column, positions
+from xla_ops._keys import from_signed_key, has_key, to_signed_key
 from xla_ops._predicates import isinf, isnan
 from xla_ops._promotion import accumulator, is_floating, widen, widen_for_total, widest_int
 
@@ -21,15 +22,19 @@ def extreme(x: Array, rows: Rows, largest: bool) -> Array:
 
 
 def _extreme(x: Array, rows: Rows, largest: bool) -> Array:
+    identity, filled = _identity(x.dtype, largest), column(rows.lengths, x) > 0
     # A dense reduce is faster than a scatter. Each row can waste a tile, so short rows go without.
     if 0 < _TILE * len(rows.starts) <= len(x):
-        identity = _identity(x.dtype, largest)
-        tiles, rows = rows.tiled(x, _TILE, identity)
+        tiles, rows = rows.tiled(x, _TILE)
         x = lax.reduce(tiles, identity, functools.partial(_pick, largest), [1])
-    bound = _bound(x, rows, largest)
-    if not is_floating(x.dtype):
-        return bound
-    return jnp.where(_bound(isnan(x), rows, largest=True), jnp.nan, bound)
+    if has_key(x):
+        keys = to_signed_key(x, nan_is_largest=largest)
+        bound = from_signed_key(_bound(keys, rows, largest), x.dtype)
+    elif is_floating(x.dtype):
+        bound = jnp.where(_bound(isnan(x), rows, largest=True), jnp.nan, _bound(x, rows, largest))
+    else:
+        bound = _bound(x, rows, largest)
+    return jnp.where(filled, bound, identity)
 
 
 def _pick(largest: bool, x: Array, y: Array) -> Array:

@@ -74,20 +74,23 @@ class Rows:
         """How often `mask` holds in each row."""
         return self.total(mask.astype(np.int32))
 
-    def tiled(self, x: Array, width: int, fill: ArrayLike) -> tuple[Array, "Rows"]:
-        """The rows cut into tiles of `width` values along a new axis 1, and the rows of tiles."""
+    def tiled(self, x: Array, width: int) -> tuple[Array, "Rows"]:
+        """The rows cut into tiles of `width` values along a new axis 1, and the rows of tiles.
+
+        A row's last value fills its tiles up. The tiles of an empty row hold any value.
+        """
         tiles = self._pieces(width)
-        rank_in_row = positions(len(tiles.ids)) - tiles.spread(tiles.starts)
-        indices = (tiles.spread(self.starts) + rank_in_row * width)[:, None] + positions(width)
-        present = indices < tiles.spread(self.starts + self.lengths)[:, None]
-        gathered = take(x, indices)
-        return jnp.where(column(present, gathered), gathered, fill), tiles
+        # This may wrap around, but the sum does not.
+        firsts = tiles.spread(self.starts - tiles.starts * width) + positions(len(tiles.ids)) * width
+        lasts = tiles.spread(self.starts + self.lengths - 1)
+        return take(x, jnp.minimum(firsts[:, None] + positions(width), lasts[:, None])), tiles
 
     def _pieces(self, width: int) -> "Rows":
         """Rows of pieces, with room to cut each of these rows at every multiple of `width`."""
         count = len(self.starts) + len(self.ids) // width
         firsts = positions(len(self.starts)) + self.starts // width
-        return Rows.of(jnp.append(firsts, np.int32(count)), None, count)
+        lengths = jnp.diff(firsts, append=np.int32(count))
+        return Rows(firsts, lengths, _interval_ids(firsts, count), has_holes=False)
 
     def _partial_totals(self, x: Array) -> tuple[Array, "Rows"]:
         """Cut the rows at every multiple of `_TERMS_PER_SUM`: each piece's sum, and their rows."""

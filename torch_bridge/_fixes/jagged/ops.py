@@ -9,6 +9,7 @@ from typing import Any
 import jax.numpy as jnp
 import torch
 from jax import Array
+from torch.autograd.forward_ad import unpack_dual
 
 import xla_ops
 from torch_bridge._fixes.jagged.layout import view
@@ -22,6 +23,7 @@ from torch_bridge._runtime.nested import (
     stored_values,
     view_dummy,
 )
+from torch_bridge._runtime.transforms import in_func_transform
 from xla_ops.internal import Rows, widen
 
 aten = torch.ops.aten
@@ -123,7 +125,7 @@ def from_padded(
 
 
 def _reduce_rows(op: OpOverload, x: NestedTensor, keepdim: bool, dtype: torch.dtype | None) -> Any:
-    values, options = rows_first(x), {}
+    values, options = moved(_values_to_read(x), ragged_dim(x) - 1, 0), {}
     if op is aten.sum.dim_IntList:
         options["dtype"] = dtype
     elif dtype is not None:
@@ -170,6 +172,12 @@ def _as_element(number: float, dtype: torch.dtype) -> float:
 def values_of(x: NestedTensor) -> torch.Tensor:
     # In inference mode torch_xla can take no view of a tensor that was made outside it.
     return stored_values(x) if torch.is_inference_mode_enabled() else x.values()
+
+
+def _values_to_read(x: NestedTensor) -> torch.Tensor:
+    """`x.values()` takes as long as the rest of a reduction, and only derivatives need it."""
+    has_derivative = x.requires_grad or in_func_transform() or unpack_dual(x).tangent is not None
+    return values_of(x) if has_derivative else stored_values(x)
 
 
 def rows_first(x: NestedTensor) -> torch.Tensor:
