@@ -97,6 +97,7 @@ def test_every_op_that_is_taken_to_lower_alike_at_any_size_does(is_reused, dtype
         lambda x: lax.slice(x, (0, 0), (1, 1)).squeeze(),
         lambda x: lax.bitcast_convert_type(x, np.uint8),
         lambda x: lax.reduce_precision(x, 5, 10),
+        lambda x: jnp.stack([x] * 17, 1),
         lambda x: jnp.concatenate([x, jnp.tril(x).copy()]),
     ]
     old, new = (jax.ShapeDtypeStruct((rows, 3), dtype) for rows in (200, 5))
