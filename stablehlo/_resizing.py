@@ -18,8 +18,8 @@ _SIZE_BLIND = frozenset(
     expm1 floor ge gt imag integer_pow iota is_finite le log log1p logistic lt max min mul ne neg
     not optimization_barrier or pad pow real reduce_and reduce_max reduce_min reduce_or
     reduce_precision reduce_prod reduce_sum rem reshape rev round rsqrt select_n shift_left
-    shift_right_arithmetic shift_right_logical sign sin slice sqrt square squeeze stack stop_gradient
-    sub tanh transpose xor
+    shift_right_arithmetic shift_right_logical sign sin slice sqrt square squeeze stack
+    stop_gradient sub tanh transpose xor
     """.split()  # noqa: SIM905
 )
 # These repeat the shape of the result.

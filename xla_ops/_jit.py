@@ -6,7 +6,7 @@ import functools
 import inspect
 import types
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, TypeVar, cast
 
 import jax
@@ -26,6 +26,7 @@ _CONSTANTS = (
     np.dtype,
     np.generic,
 )
+_FLOAT32 = np.dtype(np.float32)
 _inlining = contextvars.ContextVar("inlining", default=False)
 
 
@@ -69,7 +70,7 @@ def jitted_converting(kind: Any, *names: str) -> Callable[[Function], Function]:
                     if name in names and isinstance(value, kind):
                         value = _as_array(value)
                 operands[name] = value
-            if on_host:
+            if on_host and not _are_ordinary(operands.values()):
                 _admit(operands, on_host, positional[0])
             return tuple(operands), tuple(constants), *operands.values()
 
@@ -119,6 +120,20 @@ def _as_array(value: Any) -> np.ndarray:
         return np.asarray(value)
     except (TypeError, ValueError):  # it holds tracers, or rows of several lengths
         raise _NotForJit from None
+
+
+def _are_ordinary(operands: Collection[Any]) -> bool:
+    """A quick test for the commonest case: float32 arrays, and floats that float32 can hold."""
+    has_array = False
+    for x in operands:
+        if type(x) is float:
+            if abs(x) > 1e38:
+                return False
+        elif isinstance(x, jax.Array) and x.dtype is _FLOAT32:
+            has_array = True
+        else:
+            return False
+    return has_array
 
 
 def _admit(operands: dict[str, Any], on_host: list[str], first: str) -> None:

@@ -47,6 +47,7 @@ def test_the_first_call_compiles_one_program_and_the_second_none(key):
     [
         lambda n: xla_ops.lerp(FLOATS, FLOATS, n / 7),
         lambda n: xla_ops.power(INTS, n),
+        lambda n: xla_ops.hypot(jax.device_put(FLOATS), n / 7),
         lambda n: xla_ops.leaky_relu(HALVES, negative_slope=np.sqrt(n)),
         lambda n: xla_ops.var(np.full((2, 9), n / 3), [0, 1], correction=n),
         lambda n: xla_ops.nll_loss(FLOATS, [n, 0]),
@@ -81,6 +82,7 @@ CALLS = [
     ("threshold", INTS, 0, np.nan),
     ("hardtanh", BYTES, -1, 300),
     ("hardtanh", FLOATS, 0, np.array(1e300)),
+    ("hardtanh", jnp.asarray(FLOATS), 0.0, 1e300),
     ("celu", FLOATS, 0),
     ("saturating_cast", np.int64([2**40]), "int32"),
     ("amax", [[1, 2]], [0]),

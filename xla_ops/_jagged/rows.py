@@ -81,7 +81,9 @@ class Rows:
         """
         tiles = self._pieces(width)
         # This may wrap around, but the sum does not.
-        firsts = tiles.spread(self.starts - tiles.starts * width) + positions(len(tiles.ids)) * width
+        firsts = (
+            tiles.spread(self.starts - tiles.starts * width) + positions(len(tiles.ids)) * width
+        )
         lasts = tiles.spread(self.starts + self.lengths - 1)
         return take(x, jnp.minimum(firsts[:, None] + positions(width), lasts[:, None])), tiles
 
