@@ -22,6 +22,8 @@ _SIZE_BLIND = frozenset(
     stop_gradient sub tanh transpose xor
     """.split()  # noqa: SIM905
 )
+# JAX joins more than this in groups, whose sizes are not in the trace.
+_MOST_JOINED_AT_ONCE = 16
 # These repeat the shape of the result.
 _SHAPE_PARAMETERS = ("shape", "new_sizes")
 _TENSOR_SIZES = re.compile(r"(?<=tensor<)(?:\d+x)+")
@@ -65,6 +67,8 @@ def outline(closed_jaxpr: Any) -> Outline | None:
 
         def of_equation(eqn: Any) -> Hashable:
             if (name := eqn.primitive.name) not in _SIZE_BLIND:
+                raise _Unfit
+            if name in ("concatenate", "stack") and len(eqn.invars) > _MOST_JOINED_AT_ONCE:
                 raise _Unfit
             if name == "custom_jvp_call":
                 options = of_jaxpr(eqn.params["call_jaxpr"])

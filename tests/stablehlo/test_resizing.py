@@ -66,6 +66,8 @@ def test_a_new_length_is_not_lowered(is_reused, old, new):
         (lambda x: x - 1 if len(x) == 3 else 1 - x, (3,), (4,)),
         (lambda x: [x] if len(x) == 3 else {"x": x}, (3,), (4,)),
         (lambda x: lax.cumsum(x), (3,), (4,)),
+        (lambda x: lax.concatenate([x] * 17, 0), (3,), (4,)),
+        (lambda x: jnp.stack([x] * 17), (16,), (4,)),
         (jnp.transpose, (3, 3), (3, 4)),
         (jnp.transpose, (3, 4), (1, 4)),
         (jnp.transpose, (3, 4), (0, 4)),
@@ -97,7 +99,7 @@ def test_every_op_that_is_taken_to_lower_alike_at_any_size_does(is_reused, dtype
         lambda x: lax.slice(x, (0, 0), (1, 1)).squeeze(),
         lambda x: lax.bitcast_convert_type(x, np.uint8),
         lambda x: lax.reduce_precision(x, 5, 10),
-        lambda x: jnp.stack([x] * 17, 1),
+        lambda x: jnp.stack([x] * 16, 1),
         lambda x: jnp.concatenate([x, jnp.tril(x).copy()]),
     ]
     old, new = (jax.ShapeDtypeStruct((rows, 3), dtype) for rows in (200, 5))
