@@ -12,7 +12,9 @@ import torch
 
 from torch_bridge._diagnostics.call import Call, spread
 from torch_bridge._diagnostics.sites import Locator, Place, Site
+from torch_bridge._dispatch.fix import FIXES
 from torch_bridge._dispatch.kernels import ruled
+from torch_bridge._dispatch.rules import installed
 from torch_bridge._dispatch.schema import by_position
 from torch_bridge._dispatch.stacks import Height
 from torch_bridge._runtime import targets, xla
@@ -58,6 +60,7 @@ class Tracer(TorchDispatchMode, abc.ABC):
                 stack.enter_context(
                     ruled(xla.ops_with_own_autograd(), "AutogradXLA", _whole, Height.BENEATH_FIXES)
                 )
+                stack.enter_context(ruled(_ops_of_libraries(), "XLA", _bound, Height.ABOVE_FIXES))
             stack.enter_context(torch.autograd.set_multithreading_enabled(False))
             self._locator = Locator()
             super().__enter__()
@@ -147,11 +150,27 @@ def _in_place_name(op: OpOverload) -> str:
     return str(getattr(in_place, overload_of(op), op))
 
 
+def _ops_of_libraries() -> set[OpOverload]:
+    bindings = (binding for name in tuple(installed) for binding in FIXES[name].bindings)
+    return {b.op for b in bindings if b.key == "XLA" and b.op.namespace != "aten"}
+
+
+def _bound(op: OpOverload, stock: Callable[..., Any], *values: Any) -> Any:
+    """The fix of custom ops calls the kernel of a library's op directly, past every mode."""
+    return _shown(op, values, functools.partial(stock, *values))
+
+
 def _whole(op: OpOverload, stock: Callable[..., Any], keys: Any, *values: Any) -> Any:
     """Brings tracers the ops that torch_xla takes apart, or computes, before a mode sees them."""
+    if not any(isinstance(mode, Tracer) for mode in dispatch_modes()):
+        return stock(keys, *values)
+    run = functools.partial(stock, keys.remove(torch.DispatchKey.Python), *values)
+    return _shown(op, values, run)
+
+
+def _shown(op: OpOverload, values: tuple[Any, ...], run: Callable[[], Any]) -> Any:
     tracers = [mode for mode in dispatch_modes() if isinstance(mode, Tracer)]
     if not tracers:
-        return stock(keys, *values)
+        return run()
     call = by_position(op, lambda *args, **kwargs: Call(op, args, kwargs))(*values)
-    run = functools.partial(stock, keys.remove(torch.DispatchKey.Python), *values)
     return tracers[-1].observe_whole(call, run)

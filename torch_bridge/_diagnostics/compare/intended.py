@@ -30,6 +30,11 @@ _ROUNDED_ONCE = frozenset(
 _AS_IN_SCALAR_LOOP = frozenset(
     f"{name}_backward" for name in ("hardswish", "hardtanh", "logit", "softshrink")
 )
+_DETECTION = frozenset(
+    name
+    for op in ("deform_conv2d", "nms", "roi_align", "roi_pool")
+    for name in (f"torchvision::{op}", f"torchvision::_{op}_backward")
+)
 _JAGGED_EXACT = frozenset(["amax", "amin", "argmax", "argmin", "max", "min", "to_padded_tensor"])
 
 
@@ -69,6 +74,18 @@ def is_exact_only_with_us(call: Call) -> bool:
     return isinstance(first, torch.Tensor) and first.is_nested and first.dtype == torch.int64
 
 
+def may_crash_cpu(call: Call) -> bool:
+    """torchvision reads out of bounds for a box or an offset that lies nowhere."""
+    if call.op.name() not in _DETECTION:
+        return False
+    given = call.arguments()
+    if "rois" not in given:
+        return "offset" in given and bool(given["offset"].isnan().any())
+    boxes, count = given["rois"], given.get("batch_size", len(call.args[0]))
+    images = boxes.flatten()[::5]
+    return not (boxes.isfinite().all() and ((images >= 0) & (images < count)).all())
+
+
 def undefined_elements(call: Call, result: torch.Tensor) -> torch.Tensor | None:
     """Where a cast to an integer met NaN, or a float out of range."""
     position = {"_to_copy": 0, "copy": 1, "copy_": 1}.get(name_of(call.op))
@@ -88,6 +105,8 @@ def _answer(call: Call) -> Any:
 
 def _function_for(call: Call) -> Callable[[Call], Any] | None:
     name = name_of(call.op)
+    if call.op.name() in _DETECTION:
+        return _rounded_once if _is_narrow_or_mixed(call) else None
     if call.op.namespace != "aten" or call.cotangent is not None or call.written():
         return None
     if name == "_grouped_mm":
@@ -109,8 +128,30 @@ def _histc(call: Call) -> torch.Tensor:
 
 
 def _rounded_once(call: Call) -> Any:
-    wide = call.map_tensors(lambda x: x.float() if x.dtype in _HALVES else x)
-    return tree_map_only(torch.Tensor, lambda x: x.to(call.args[0].dtype), _answer(wide))
+    def cast(dtype: torch.dtype) -> Callable[[torch.Tensor], torch.Tensor]:
+        return lambda x: x.to(dtype) if x.is_floating_point() else x
+
+    wide = call.map_tensors(cast(torch.float32))
+    if "roi_align" in call.op.name() and call.args[0].dtype == torch.float16:
+        wide = _with_float16_boxes(wide)
+    return tree_map_only(torch.Tensor, cast(call.args[0].dtype), _answer(wide))
+
+
+def _with_float16_boxes(call: Call) -> Call:
+    """A box's corners and size are rounded as on the CPU."""
+    given = call.arguments()
+    boxes, shift = given["rois"], 0.5 * given["aligned"]
+    scale = torch.tensor(given["spatial_scale"], dtype=torch.float16)
+    start, end = ((boxes[:, 1:] * scale.item()).half() - shift).chunk(2, 1)
+    corner = start.float() + shift
+    boxes = torch.cat([boxes[:, :1], corner, corner + (end - start)], 1)
+    return Call(call.op, (call.args[0], boxes, 1.0, *call.args[3:]), call.kwargs)
+
+
+def _is_narrow_or_mixed(call: Call) -> bool:
+    tensors = (x for x in call.operands() if isinstance(x, torch.Tensor))
+    dtypes = {x.dtype for x in tensors if x.is_floating_point()}
+    return len(dtypes) > 1 or not dtypes.isdisjoint(_HALVES)
 
 
 def _in_scalar_loop(call: Call) -> Any:

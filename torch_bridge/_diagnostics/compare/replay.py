@@ -12,7 +12,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from torch_bridge._diagnostics.call import Call
 from torch_bridge._diagnostics.compare.agreement import Mismatch, Tolerances, exception_mismatch
 from torch_bridge._diagnostics.compare.draws import is_random, random_op_mismatch
-from torch_bridge._diagnostics.compare.intended import is_exact_only_with_us
+from torch_bridge._diagnostics.compare.intended import is_exact_only_with_us, may_crash_cpu
 from torch_bridge._diagnostics.compare.progress import Progress
 from torch_bridge._diagnostics.compare.verdict import judge_outcome, note_indices
 from torch_bridge._diagnostics.sites import Site
@@ -85,7 +85,7 @@ class Replay(Tracer):
         on_cpu = Call(call.op, *tree_map(self._to_cpu, call[1:])) if _runs_on_cpu(call.op) else None
         if self._on_xla:
             run = functools.partial(self._count_fallbacks, run, (site, call.op), on_cpu)
-        if on_cpu is None:
+        if on_cpu is None or may_crash_cpu(on_cpu):
             self.without_cpu_kernel.add(str(call.op))
             return run()
 

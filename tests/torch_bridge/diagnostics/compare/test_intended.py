@@ -105,3 +105,21 @@ def test_a_mixture_of_experts(spoiled):
     ]
     report = compare(lambda: model(**inputs).loss)
     assert report.ok, report
+
+
+@pytest.mark.slow
+def test_torchvisions_ops(spoiled, device):
+    ops = pytest.importorskip("torchvision.ops")
+    boxes = torch.tensor([[0, 3.3, 5.7, 41.2, 37.9]])
+    features = noise(1, 2, 48, 48)
+    for dtypes in [(torch.float16,) * 2, (torch.bfloat16,) * 2, (torch.bfloat16, torch.float32)]:
+        inputs = features.to(dtypes[0]).requires_grad_(), boxes.to(dtypes[1]), 3
+        report = Comparison(backward=True).compare(ops.roi_align, *inputs)
+        assert report.ok, report
+    with spoiled(torch.ops.torchvision.roi_align.default, lambda y: y + 1):
+        assert compare(ops.roi_align, *inputs).first.kind == "value"
+    report = compare(ops.roi_align, features, boxes + 1e6, 3)
+    assert "skipped (torchvision.roi_align.default)" in report.notes[0]
+    with torch_bridge.watch_nonfinite() as watch:
+        ops.roi_align((features * math.inf).to(device), boxes.to(device), 3)
+    assert watch.first.op == "torchvision.roi_align.default"
