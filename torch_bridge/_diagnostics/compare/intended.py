@@ -17,6 +17,8 @@ _ROUNDED_ONCE = frozenset(
     f"{name}{suffix}"
     for name in (
         "_adaptive_avg_pool3d",
+        "_dirichlet_grad",
+        "_standard_gamma_grad",
         "addbmm",
         "grid_sampler_2d",
         "grid_sampler_3d",

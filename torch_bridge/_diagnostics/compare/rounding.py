@@ -39,6 +39,8 @@ _SUMS_OF_PRODUCTS = frozenset(
 )
 # The pointwise ops that round more than once.
 _FUSED = frozenset({"add", "addcdiv", "addcmul", "lerp", "rsub", "sub"})
+# The relative error of the ops that the CPU itself only approximates.
+_APPROXIMATED = {"_dirichlet_grad": 1e-2, "_standard_gamma_grad": 1e-3}
 _TRIALS = 12
 
 
@@ -53,6 +55,8 @@ def allowances(
     rtol = tolerance_of(expected.dtype, tolerances)[0]
     if expected.is_complex():  # either part is rounded on the scale of the whole number
         yield rtol * in_wider_dtype(expected).abs().nan_to_num(0.0, 0.0)
+    if name in _APPROXIMATED:
+        yield _APPROXIMATED[name] * in_wider_dtype(expected).abs().nan_to_num(0.0, 0.0)
     if name in _SUMS_OF_PRODUCTS:
         # 16-bit products are summed in float32, which adds next to nothing to their own error.
         yield max(rtol, product_error()) * _norm_of_terms(
