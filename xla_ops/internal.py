@@ -6,14 +6,18 @@ This is not public API: any name here may change in any release.
 # ruff: noqa: F401
 from xla_ops import _counting as counting
 from xla_ops import _detection as detection
+from xla_ops import _distributions as distributions
+from xla_ops import _draw_gradients as draw_gradients
 from xla_ops import _draws as draws
 from xla_ops import _filters as filters
 from xla_ops import _gradients as gradients
 from xla_ops import _linalg as linalg
 from xla_ops import _normalization as normalization
 from xla_ops import _optimizers as optimizers
+from xla_ops import _quantization as quantization
 from xla_ops import _special as special
 from xla_ops import _spectra as spectra
+from xla_ops import _triangles as triangles
 from xla_ops._activations import gelu_slope
 from xla_ops._ctc import Paths
 from xla_ops._division import fmod

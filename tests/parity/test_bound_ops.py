@@ -18,6 +18,8 @@ MOST_OPERATORS = 5
 # Fixes that no operator of the sweep or the wide check reaches, and that have tests of their own.
 NOT_IN_OPINFO = """antialias arange as_strided bernoulli conv_tbc ctc_loss exponential
     fused_optimizers generator grouped_mm jvp kaiser_window multinomial native_dropout normal
+    binomial cauchy dirichlet gamma geometric log_normal poisson fake_quantize
+    fake_quantize_observer learnable_fake_quantize triangle_indices
     permutation_seed randperm read_back rrelu uniform weight_norm pack_padded_sequence
     compiled_copies copy_from_host eigh grad_scaler step_under_compile jit_trace"""
 # Beside the sweep's columns: how many trials to take of these. Each costs a compilation.

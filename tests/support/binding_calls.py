@@ -84,6 +84,8 @@ def _value(op, parameter, ranks, dtype, length, reduce):
         if name in ("index", "indices", "offsets") or (name == "target" and "nll" in str(op)):
             rank = 3 if "nll_loss2d" in str(op) else next(ranks)
             return torch.zeros([2] * rank, dtype=torch.int64)
+        if name == "pivots":
+            return torch.ones([2] * (next(ranks) - 1), dtype=torch.int32)
         if name == "value":
             return torch.ones((), dtype=dtype)
         if name == "sorter":

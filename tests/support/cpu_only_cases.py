@@ -361,6 +361,12 @@ def compiled_subclass(_net):
     return compact(batch().t().as_subclass(Tagged))
 
 
+@covers("torch._subclasses.fake_tensor.run_fallback_kernel")
+def draw_without_data(_net):
+    with torch._subclasses.FakeTensorMode():
+        return torch._standard_gamma(torch.ones(2, 3)).shape
+
+
 @covers("data_ptr")
 def addresses(net):
     weight = next(net.parameters())

@@ -30,6 +30,7 @@ LOAD_LEGACY = "torch.serialization._legacy_load"
 REDUCE_TENSOR = "torch.Tensor._reduce_ex_internal"
 FINISH_LOADED_TENSOR = "torch._utils._restore_device_fake_mode"
 REBUILD_DEVICE_TENSOR = "torch._utils._rebuild_device_tensor_from_cpu_tensor"
+RUN_ON_ZEROS = "torch._subclasses.fake_tensor.run_fallback_kernel"
 DYNAMO = "torch._dynamo"
 TRACE_VALUE = "torch._dynamo.variables.builder.VariableBuilder.__call__"
 

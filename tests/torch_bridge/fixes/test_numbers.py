@@ -36,6 +36,16 @@ CALLS = {
     aten.bernoulli.p: [ONES, 0.5, None],
     aten.select.int: [ONES, 0, 2],
     aten.geometric_.default: [ONES, 0.5, None],
+    aten.geometric.default: [ONES, 0.5, None],
+    aten.tril_indices.default: [8, 8, 0, torch.int64, *FACTORY[1:]],
+    aten.triu_indices.default: [8, 8, 0, torch.int64, *FACTORY[1:]],
+    aten.fake_quantize_per_tensor_affine_cachemask.default: [ONES, 0.5, 0, -8, 7],
+    aten._fake_quantize_per_tensor_affine_cachemask_tensor_qparams.default: [
+        *(ONES, ONES[0, :1], ONES[0, :1].int(), ONES[0, :1].long(), -8, 7)
+    ],
+    aten.fake_quantize_per_channel_affine_cachemask.default: [ONES, *ONES[:2], 0, -8, 7],
+    aten._fake_quantize_learnable_per_tensor_affine.default: [ONES, *ONES[:2, :1], -8, 7, 1.0],
+    aten._fake_quantize_learnable_per_channel_affine.default: [ONES, *ONES[:2], 0, -8, 7, 1.0],
     aten.histc.default: [ONES, 4, -4.0, 4.0],
     aten.multinomial.default: [ONES, 2, False, None],
     aten.native_dropout.default: [ONES, 0.5, True],

@@ -6,12 +6,16 @@ import torch
 
 from torch_bridge._dispatch.blame import passing_on
 from torch_bridge._dispatch.dtypes import FLOATS, INTEGERS
-from torch_bridge._dispatch.fix import Fix, Kernel
+from torch_bridge._dispatch.fix import Fix, Kernel, host_op
 from torch_bridge._dispatch.schema import positional
 from torch_bridge._fixes.arguments import aten
+from torch_bridge._graph.plans import spliced
 from torch_bridge._graph.scalars import Number
 from torch_bridge._graph.splice import is_on_xla
 from torch_bridge._runtime.dispatcher import OpOverload
+from xla_ops.internal import triangles
+
+_triangle_of = spliced(triangles.indices, static=["count", "upper"])
 
 arange = Fix(
     "arange",
@@ -88,3 +92,29 @@ kaiser_window = Fix(
 def _from_the_host(op: OpOverload, *values: Any) -> torch.Tensor:
     *options, device, pin_memory = values
     return positional(op)(*options, "cpu", pin_memory).to(device)
+
+
+triangle_indices = host_op(
+    "triangle_indices",
+    dtypes=(torch.int32, torch.int64),
+    example=lambda x: [
+        indices(4, 6, 1, dtype=x.dtype, device=x.device)
+        for indices in (torch.tril_indices, torch.triu_indices)
+    ],
+)
+
+
+@triangle_indices.wrap(aten.tril_indices.default, aten.triu_indices.default)
+def _triangle_indices(
+    op: OpOverload, stock: Kernel, row: int, col: int, offset: int, *options: Any
+) -> torch.Tensor:
+    dtype, layout, device, pin_memory = options
+    dtype = dtype if isinstance(dtype, torch.dtype) else torch.int64  # the default is a number
+    is_plain = dtype in (torch.int32, torch.int64) and layout in (None, torch.strided)
+    if pin_memory or not is_plain or min(row, col) < 0 or row * col >= triangles.MOST_ELEMENTS:
+        return stock(row, col, offset, dtype, layout, device, pin_memory)
+    upper = op is aten.triu_indices.default
+    offset = min(max(col - row - offset if upper else offset, -row), col)
+    if not (count := triangles.count_of(row, col, offset)):
+        return torch.empty(2, 0, dtype=dtype, device=device)
+    return _triangle_of(torch.empty((), dtype=dtype, device=device), row, col, offset, count, upper)

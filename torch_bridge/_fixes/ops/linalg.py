@@ -4,10 +4,13 @@ from typing import Any
 
 import jax.numpy as jnp
 import torch
+from jax import Array
 
 from torch_bridge._dispatch.dtypes import WIDE_FLOATS
-from torch_bridge._dispatch.fix import Fix, Kernel
+from torch_bridge._dispatch.examples import with_gradient
+from torch_bridge._dispatch.fix import Fix, Kernel, host_op
 from torch_bridge._fixes.arguments import aten
+from torch_bridge._fixes.ops.triangular import raise_for
 from torch_bridge._graph.host import on_host
 from torch_bridge._graph.plans import spliced
 from torch_bridge._graph.splice import Operand, Splice
@@ -95,6 +98,57 @@ slogdet.lower(aten._linalg_slogdet.default)(linalg.slogdet)
 def _of_contiguous(stock: Kernel, A: torch.Tensor, *others: Any) -> Any:
     """The derivatives tell from strides which factors they get. Only torch.compile has strides."""
     return stock(A.contiguous(), *others)
+
+
+def _square(x: torch.Tensor) -> torch.Tensor:
+    return x[3, :4].view(2, 2).flip(0)
+
+
+def _is_wide_and_real(matrices: torch.Tensor, /) -> bool:
+    return matrices.dtype in WIDE_FLOATS
+
+
+det = host_op("det", dtypes=WIDE_FLOATS, needs=("lu_solve",), example=lambda x: _square(x).det())
+lu_solve = host_op(
+    "lu_solve",
+    dtypes=WIDE_FLOATS,
+    example=lambda x: torch.linalg.lu_solve(_square(x).flip(0), x.new_full([2], 2).int(), x[2:]),
+)
+solve = host_op(
+    "solve",
+    dtypes=WIDE_FLOATS,
+    needs=("lu_solve",),
+    example=with_gradient(lambda x: torch.linalg.solve(_square(x), x[3].view(2, 3))),
+)
+
+det.lower(aten._linalg_det.default, when=_is_wide_and_real)(linalg.det)
+lu_solve.lower(aten.linalg_lu_solve.default, when=_is_wide_and_real)(linalg.lu_solve)
+
+
+def _are_wide_and_real(A: torch.Tensor, B: torch.Tensor) -> bool:
+    return _is_wide_and_real(A) and B.dtype == A.dtype
+
+
+@solve.lower(aten._linalg_solve_ex.default, when=_are_wide_and_real)
+def _linalg_solve_ex(A: Array, B: Array, left: bool, check_errors: bool) -> tuple[Array, ...]:
+    return linalg.solve(A, B, left)
+
+
+@solve.wrap(aten._linalg_solve_ex.default)
+def _checked_solve(
+    stock: Kernel, A: torch.Tensor, B: torch.Tensor, left: bool, check_errors: bool
+) -> tuple[torch.Tensor, ...]:
+    """The CPU checks a call on singular stand-ins, so it must not be asked to raise for those."""
+    results = stock(A, B, left, False)
+    if check_errors:
+        raise_for(results[-1], "torch.linalg.solve_ex")
+    return results
+
+
+@solve.wrap(aten._linalg_check_errors.default)
+def _check_errors(info: torch.Tensor, api_name: str, is_matrix: bool) -> None:
+    """torch asks `info.any()`, which the CPU plugin cannot compile for a sharded batch."""
+    raise_for(info, api_name)
 
 
 inv = Fix(

@@ -2,8 +2,9 @@
 
 import torch
 
+from torch_bridge._dispatch.blame import passing_on
 from torch_bridge._dispatch.dtypes import WIDE_FLOATS
-from torch_bridge._dispatch.fix import host_op
+from torch_bridge._dispatch.fix import Kernel, host_op
 from torch_bridge._fixes.arguments import aten
 from torch_bridge._graph.plans import spliced
 from torch_bridge._graph.splice import is_on_xla, stored_as
@@ -45,9 +46,24 @@ def _linalg_cholesky_ex(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     lower = self.mT if upper else self
     factor, info = _checked(lower, aten.cholesky(lower))
-    if check_errors:
-        aten._linalg_check_errors(info, "linalg.cholesky_ex", is_matrix=self.ndim == 2)
     return factor.mT if upper else factor, info
+
+
+@cholesky.wrap(aten.linalg_cholesky_ex.default)
+def _checked_cholesky(
+    stock: Kernel, self: torch.Tensor, upper: bool, check_errors: bool
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The CPU checks a call on singular stand-ins, so it must not be asked to raise for those."""
+    factor, info = stock(self, upper, False)
+    if check_errors:
+        raise_for(info, "linalg.cholesky_ex")
+    return factor, info
+
+
+def raise_for(info: torch.Tensor, name: str) -> None:
+    """Read a factorization's `info` back, and raise the CPU's error if it failed."""
+    if info.numel() and info.abs().sum().item():  # torch.compile sees this read, but no `cpu()`
+        passing_on(aten._linalg_check_errors)(info.cpu(), name, is_matrix=not info.ndim)
 
 
 @cholesky.compose(aten._cholesky_solve_helper.default, when=_are_real_matrices)

@@ -72,6 +72,15 @@ def _tracing(stock: Kernel, *args: Any, **kwargs: Any) -> Any:
         return stock(*args, **kwargs)
 
 
+@compiled_seed.wrap(targets.RUN_ON_ZEROS)
+def _finding_shapes(stock: Kernel, mode: Any, op: Any, operands: Any, *rest: Any) -> Any:
+    """torch runs an op that has no rule for its shapes, such as a Gamma draw, on real zeros."""
+    if not any(isinstance(x, torch.Tensor) and x.device.type == "xla" for x in operands):
+        return stock(mode, op, operands, *rest)
+    with xla.fork_rng():
+        return stock(mode, op, operands, *rest)
+
+
 @compiled_seed.wrap(targets.SEED_OPERAND)
 def _seed_for_call(stock: Kernel, device: str) -> torch.Tensor:
     state.restart_draws(device)

@@ -205,6 +205,18 @@ PROGRAMS = {
     "vdot": lambda x, y: x[:, 0, 0, 0].vdot(y[:, 0, 0, 0]) + x[0, 0, :, 0].vdot(y[0, 0, :, 0]),
     "cross": lambda x, y: x[..., :3].cross(y[..., :3], 3),
     "slogdet": lambda x, y: torch.linalg.slogdet(x.detach().movedim(2, 1)[..., :4] + 9 * eye(x)),
+    "det": lambda x, y: (x.movedim(2, 1)[..., :4] / 9 + eye(x)).det(),
+    "solve": lambda x, y: torch.linalg.solve(
+        x.movedim(2, 1)[..., :4] + 9 * eye(x).flip(0), y.movedim(2, 1)
+    ),
+    "draws": lambda x, y: torch._sample_dirichlet(x.detach().exp()).sum(3),
+    "draw_gradients": lambda x, y: [
+        torch._standard_gamma_grad(x.detach().exp(), y.detach().sigmoid() / 8),
+        torch._dirichlet_grad(y.detach().sigmoid() / 8, x.detach().exp(), x.detach().exp() + 2),
+    ],
+    "fake_quantize": lambda x, y: torch.fake_quantize_per_channel_affine(
+        x, like(x, 4) / 8, longs(x, 0, 1, 2, 3).int(), 1, -8, 7
+    ),
     "svd": lambda x, y: torch.linalg.svdvals(x.detach()[:, 0, :, :2]),
     "cdist": lambda x, y: torch.cdist(rows(x), like(x, 3, 16), 3),
     "pdist": lambda x, y: F.pdist(rows(x)),

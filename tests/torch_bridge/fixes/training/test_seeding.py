@@ -29,6 +29,11 @@ DRAWS = {
     "multinomial": lambda x, g: torch.multinomial(x, 3, generator=g),
     "normal": lambda x, g: torch.normal(x[:1], x, generator=g),
     "poisson": lambda x, g: torch.poisson(x, generator=g),
+    "binomial": lambda x, g: torch.binomial(x * 9, x / 2, generator=g),
+    "gamma": lambda x, g: torch._standard_gamma(x, generator=g),
+    "dirichlet": lambda x, g: torch._sample_dirichlet(x, generator=g),
+    "geometric_": lambda x, g: x.geometric_(0.1, generator=g),
+    "log_normal_": lambda x, g: x.log_normal_(generator=g),
 }
 
 
