@@ -12,6 +12,7 @@ FORMS, AT_REAL_SIZES = {}, {}
 
 if TORCHVISION.is_known():
     from torchvision import ops
+    from torchvision.models.detection import roi_heads
 
     def pooled(pool, dtype=torch.float32, **options):
         def example(x):
@@ -38,6 +39,10 @@ if TORCHVISION.is_known():
         "roi_align of masks": (
             with_boxes(ops.roi_align, 28),
             *(((8, 1, 800, 1200), torch.float32), BOXES),
+        ),
+        "pasting masks": (
+            lambda masks, boxes: roi_heads.paste_masks_in_image(masks, boxes.float(), (800, 1200)),
+            *(((100, 1, 28, 28), torch.float32), ((100, 4), torch.int32)),
         ),
         "roi_pool": (with_boxes(ops.roi_pool, 7), FEATURES, BOXES),
         "deform_conv2d": (

@@ -164,6 +164,10 @@ def pickled(name):
         return pickle.dumps(pkgutil.resolve_name(name))
 
 
+def survives_pickling(name):
+    return (data := pickled(name)) and pickle.loads(data) is pkgutil.resolve_name(name)
+
+
 def signature(name):
     with contextlib.suppress(ValueError):  # of a function in C++
         return inspect.signature(pkgutil.resolve_name(name))
@@ -190,7 +194,7 @@ def test_a_fix_of_a_library(fix):
 
     def seen():
         result = outcome(lambda _: fix.example(edge_values(fix.dtypes[0])))
-        return result, [(signature(p.target), pickled(p.target)) for p in fix.patches]
+        return result, [(signature(p.target), survives_pickling(p.target)) for p in fix.patches]
 
     want = seen()
     for others in (None, all_fixes().keys() - {fix.name}):

@@ -26,7 +26,12 @@ KINDS = {"number": ("float", "int"), "float": ("float",), "int": ("int",)}
 # Integers that choose a behaviour or count something, and are no quantity.
 CHOICES = ("dim", "mode", "reduction", "normalization")
 # A stride, like those that come in lists, decides the shape. Stock runs this op on the host.
-COMPILED_IN = {"unfold.default-step", "unfold_copy.default-step"}
+# So it does `roi_align`, whose ratio decides the number of samples.
+COMPILED_IN = {
+    "unfold.default-step",
+    "unfold_copy.default-step",
+    "roi_align.default-sampling_ratio",
+}
 # Those of optimizers, CTC and jagged tensors are varied beside their other tests, and so are the
 # scales of resizing, which must agree with the size.
 ELSEWHERE = r"_fused_|_ctc_|nested|padded|segment_reduce|upsample|backward"

@@ -1,18 +1,21 @@
-"""The steps of torchvision's R-CNN heads that list boxes by their values, as `nonzero` does.
+"""The steps of torchvision's R-CNN heads that take a shape from the values of boxes.
 
-Each list cuts the graph, and each new length compiles another. These keep every box, and mask.
+Each such shape cuts the graph, and each new one compiles another. These mask instead.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 
 from torch_bridge._dispatch.examples import longs, with_gradient
-from torch_bridge._dispatch.fix import Kernel
-from torch_bridge._fixes.libraries.vision_ops import vision_fix
+from torch_bridge._dispatch.fix import Fix, Kernel
+from torch_bridge._fixes.libraries.vision_ops import TORCHVISION, vision_fix
+from torch_bridge._graph.jax_op import jax_op
 from torch_bridge._graph.splice import is_on_xla
-from torch_bridge._runtime import targets
+from torch_bridge._runtime import targets, xla
+from xla_ops.internal import detection
 
 # In pixels of a level. A box here is sound on any device, and `roi_align` does no work for it.
 _OUTSIDE = -4
@@ -99,3 +102,45 @@ def _fastrcnn_loss(
     wanted = torch.cat(regression_targets).masked_fill(is_background, 0)
     total = F.smooth_l1_loss(predicted, wanted, beta=_SMOOTH_BELOW, reduction="sum")
     return classification, total / count
+
+
+def _pasting(x: torch.Tensor) -> object:
+    """Also whether anything was read back, which is no fault on the CPU."""
+    from torchvision.models.detection import roi_heads
+
+    masks, boxes = x[2:, :4].repeat(2, 1)[None, None] / 64, x.new_tensor([[1, 0.5, 4, 6]])
+    reads = xla.fallback_counts().get(xla.ITEM)
+    pasted = roi_heads.paste_masks_in_image(masks, boxes, (6, 7))
+    return pasted, xla.fallback_counts().get(xla.ITEM) == reads
+
+
+paste_masks = Fix(
+    "paste_masks",
+    "Mask R-CNN reads each box back to paste its mask, and compiles for each size",
+    dtypes=(torch.float32,),
+    example=_pasting,
+    library=TORCHVISION,
+)
+_paste = jax_op(detection.paste)
+
+
+@paste_masks.wrap(
+    "torchvision.models.detection.roi_heads.paste_masks_in_image",
+    "torchvision.models.detection.transform.paste_masks_in_image",
+)
+def _paste_masks(
+    stock: Kernel,
+    masks: torch.Tensor,
+    boxes: torch.Tensor,
+    img_shape: Sequence[int],
+    padding: int = 1,
+) -> torch.Tensor:
+    from torchvision.models.detection import roi_heads
+
+    fits = masks.ndim == 4 and masks.numel() and boxes.shape == (len(masks), 4)
+    is_served = masks.is_floating_point() and masks.dtype != torch.float64
+    if not (fits and is_served and _is_ours(masks, boxes)) or torch.compiler.is_compiling():
+        return stock(masks, boxes, img_shape, padding)
+    padded, scale = roi_heads.expand_masks(masks, padding)
+    corners = roi_heads.expand_boxes(boxes, scale).long()
+    return _paste(padded[:, 0], corners, *map(int, img_shape))[:, None]

@@ -124,10 +124,28 @@ def test_levels_with_no_box_and_an_image_with_none(skip, vision, device):
         assert_same(run(device), run("cpu"))
 
 
+def test_masks_are_pasted_with_no_read_back(vision, device):
+    transform = vision.models.detection.transform.GeneralizedRCNNTransform(9, 9, [0], [1]).eval()
+    boxes = [[0.0, 0, 30, 20], [4.2, 3.7, 9.9, 18.1], [5, 5, 5, 5], [28, 1, 30, 2.5], [2, 2, 7, 7]]
+
+    def run(device):
+        masks = torch.arange(180.0).view(5, 1, 6, 6).sin().to(device).requires_grad_()
+        found = {"boxes": torch.tensor(boxes).to(device), "masks": masks}
+        pasted = transform.postprocess([found], [(20, 30)], [(20, 30)])[0]["masks"]
+        return pasted, torch.autograd.grad(pasted.square().sum(), masks)
+
+    executed, got = count("ExecuteTime"), run(device)
+    assert count("ExecuteTime") == executed
+    assert_same(got, run("cpu"))
+
+
 def test_torchscript_and_torch_compile_take_the_heads(vision):
     heads = heads_of(vision).eval()
     features, proposals, _ = batch(0)
     want = heads(features, proposals, SHAPES)
     assert_same(torch.jit.script(heads)(features, proposals, SHAPES), want)
+    paste = vision.models.detection.transform.paste_masks_in_image
+    found = want[0][0]["masks"], want[0][0]["boxes"], SHAPES[0]
+    assert_same(torch.jit.script(paste)(*found), paste(*found))
     pool = torch.compile(heads.box_roi_pool, backend="eager")
     assert_same(pool(features, proposals, SHAPES), heads.box_roi_pool(features, proposals, SHAPES))

@@ -195,6 +195,12 @@ def test_deform_conv2d(batch, groups, offset_groups, given, dtype, ops, device):
     check(convolving(ops), [x, offset.masked_fill(offset > 5, INF), *rest], device)
 
 
+def test_geometries_that_give_one_shape(ops, device):
+    operands = torch.randn(1, 1, 5, 5), torch.randn(1, 8, 4, 4), torch.randn(1, 1, 2, 2)
+    for options in [(None, 1, 0, 1), (None, 1, 1, 3)]:
+        check(lambda *tensors, o=options: ops.deform_conv2d(*tensors, *o), operands, device)
+
+
 @pytest.mark.parametrize("name", ["roi_align", "roi_pool", "deform_conv2d"])
 def test_bfloat16_features_under_autocast(name, ops, device):
     """The CPU casts for `roi_align`. For the others this is what CUDA's autocast does."""
