@@ -15,3 +15,17 @@ def count(metric):
     """How often `metric` was recorded. "ExecuteTime" can arrive after the result, so this waits."""
     xla_model.wait_device_ops()
     return (metrics.metric_data(metric) or [0])[0]
+
+
+def compiles():
+    return metrics.counter_value("UncachedCompile") or 0
+
+
+def compiles_by_turn(turn, turns):
+    """How many graphs each call of `turn(index)` compiles."""
+    counts = []
+    for index in range(turns):
+        before = compiles()
+        turn(index)
+        counts.append(compiles() - before)
+    return counts

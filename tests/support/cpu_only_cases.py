@@ -257,6 +257,15 @@ def replica_task(net):
     return seen
 
 
+@covers("without_sync", "changing_index")
+def long_loop(net):
+    optimizer, rows = optim.SGD(with_gradients(net), lr=0.01), batch()
+    for index in range(40):
+        optimizer.step()
+        rows[index % 3] += rows[:, index % 4].sum().item() / 8
+    return net.state_dict(), rows
+
+
 @covers("donation")
 def writes_through_aliases(net):
     saved = net.state_dict()

@@ -164,12 +164,25 @@ def holdings(device: torch.device, upload_kind: int) -> Holdings:
         by_node[by_node] = kinds(nodes[by_node]) == upload_kind
         buffers[by_node] = _field(nodes[by_node], _BUFFER)
         holds = (buffers != 0) & ~has_view
-        infos = _field(buffers[holds], _INFO)
-        owners = np.full_like(infos, -1)
-        owners[infos != 0] = _field(infos[infos != 0], _OWNER)
+        owners = _owners(buffers[holds])
         overwritten = _field(data[(is_unsynced & ~by_node) | has_view], _ALIAS_ID)
         ids = _field(data[holds], _ID)
         return Holdings(ids, buffers[holds], owners, by_node[holds], overwritten)
+
+
+def owners_of_uploads(uploads: Addresses) -> np.ndarray:
+    """For each of these nodes, the id that its buffer bears, or -1."""
+    return _owners(_field(uploads, _BUFFER))
+
+
+def sole_sources(nodes: Addresses) -> Addresses:
+    """Where each node leads within two ops that have one operand, as a slice and a view do."""
+    sources = nodes.copy()
+    for _ in range(2):
+        first = _field(sources, _OPERANDS)
+        has_one = _field(sources, _OPERANDS + 1) - first == 16
+        sources[has_one] = _field(first[has_one], 0)
+    return sources
 
 
 def tensors_with(ids: np.ndarray, device: torch.device) -> list[torch.Tensor]:
@@ -280,6 +293,13 @@ def _live(device: torch.device) -> Iterator[Addresses]:
         yield slots[_field(_field(_field(slots, 0), _DATA), _ORDINAL) == ordinal]
     finally:
         native.free_tensors(ctypes.byref(live))
+
+
+def _owners(buffers: Addresses) -> np.ndarray:
+    infos = _field(buffers, _INFO)
+    owners = np.full_like(infos, -1)
+    owners[infos != 0] = _field(infos[infos != 0], _OWNER)
+    return owners
 
 
 def _are_cloned(data: Addresses) -> np.ndarray:
