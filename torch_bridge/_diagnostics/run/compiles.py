@@ -44,6 +44,8 @@ class Step:
     first_syncs: int
     last_syncs: int = 0
     runs: int = 0
+    # Whether its first two runs took different numbers of arrays, as when the first makes state.
+    started_on_other_inputs: bool = False
     # How often each graph ran, in the order of their first runs.
     digests: collections.Counter[int] = dataclasses.field(default_factory=collections.Counter)
     # How often each line was a cause.
@@ -69,6 +71,8 @@ class Recompile(NamedTuple):
         """Whether it was the first compile of another graph after all. Only the end can tell."""
         step, kinds = self.step, {change.kind for change in self.changes}
         is_second = self.run == 2 and step.starts_differently
+        if is_second and step.started_on_other_inputs:
+            return True
         if kinds.isdisjoint(["path", "buffers"]):
             # A number may have a first value of its own, as a learning rate of 0.
             lines = (change.line for change in self.changes)
@@ -194,6 +198,9 @@ class Compiles(contextlib.ExitStack):
         new = _Seen(Graph(pending), pending.digest, state.syncs, cuts)
         twin = state.by_outline.pop(new.graph.outline, None)
         found = _causes(step, new, twin)
+        if step.runs == 2:
+            first = step.recent[0].graph
+            step.started_on_other_inputs = new.graph.array_count != first.array_count
         step.recent.append(new)
         state.by_outline[new.graph.outline] = new.graph
         if len(state.by_outline) > _OUTLINES:

@@ -41,14 +41,13 @@ class Effects(contextlib.ExitStack):
         rule = layer(below)
 
         def above(*values: Any) -> Any:
-            if fix in self.fixes:
-                return rule(*values)
             outer, thread.handed_on = thread.handed_on, []
-            try:
+            try:  # always from this line, as a fix may tell calls apart by their stacks
                 result = rule(*values)
             finally:
                 calls, thread.handed_on = thread.handed_on or [], outer
-            if not any(got is result and all(map(_is_same, values, sent)) for sent, got in calls):
+            as_given = (got is result and all(map(_is_same, values, sent)) for sent, got in calls)
+            if fix not in self.fixes and not any(as_given):
                 self.fixes.add(fix)
             return result
 

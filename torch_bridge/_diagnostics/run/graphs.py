@@ -70,6 +70,7 @@ class Graph:
         self.results = [node for node in results if not node.op.startswith(_MARKER)]
         used = {index for node in self.ops for index in node.operands}
         self.inputs = [n for i, n in enumerate(self.nodes) if n.op == _INPUT and i in used]
+        self.array_count = sum(not node.shape.endswith("[]") for node in self.inputs)
         # Equal for graphs that differ in nothing but shapes, numbers and wiring.
         self.outline = hash(tuple((node.op, node.line) for node in self.ops))
 

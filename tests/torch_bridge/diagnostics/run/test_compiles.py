@@ -38,8 +38,9 @@ def train(sizes, width):
         sync()
 
 
-def test_making_an_optimizers_state_is_no_recompile(report_of):
-    report = report_of(lambda: train([4] * 4, 101))
+@pytest.mark.parametrize(("fixes", "width"), [(["read_back"], 101), (None, 102)])
+def test_making_an_optimizers_state_is_no_recompile(report_of, fixes, width):
+    report = report_of(lambda: train([4] * 4, width), fixes)
     assert (report["Graphs compiled"], report["Recompiles"]) == (["2"], ["none"])
 
 

@@ -107,6 +107,10 @@ for _ in range(4):
     torch_xla.sync()
 compiled = torch.compile(lambda x: x.sin() * 2, backend="openxla", dynamic=False)
 print(steps.grad.tolist(), [compiled(torch.ones(n).to(device)).tolist() for n in (2, 2, 3)])
+state = torch.ones(5).to(device)
+for _ in range(8):
+    state = state.cos()
+    state.sum().item()
 print(metrics.counter_value("UncachedCompile"), metrics.counter_value("CachedCompile"))
 threads = [threading.Thread(target=on_device, args=(index, results)) for index in (1, 2)]
 [thread.start() for thread in threads], [thread.join() for thread in threads]
