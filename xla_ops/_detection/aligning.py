@@ -17,6 +17,7 @@ from xla_ops._detection.boxes import (
     corners_of,
     divided,
     images_of,
+    multiplied,
     over_boxes,
     over_tiles,
 )
@@ -135,9 +136,9 @@ class _Axis(NamedTuple):
     def places(self, sample: Array) -> Array:
         """Where samples lie. The first axis is that of the bins."""
         bins = lax.iota(np.int32, self.bins).reshape(-1, *[1] * (sample.ndim - 1))
-        # The barrier keeps each rounding, which must be the same for a pixel and for its weight.
-        before = lax.optimization_barrier(bins * self.bin_size)
-        return self.start + before + (sample + 0.5) * self.bin_size / self.samples
+        within = (sample + 0.5) * self.bin_size / self.samples
+        # Or XLA could round a place one way for its pixel and another for its weight.
+        return lax.optimization_barrier(self.start + multiplied(bins, self.bin_size) + within)
 
     def is_inside(self, places: Array) -> Array:
         return (places >= -1) & (places <= self.length)

@@ -88,10 +88,16 @@ def images_of(boxes: Array, count: int) -> tuple[Array, Array]:
 
 
 def corners_of(boxes: Array, scale: ArrayLike, dtype: DTypeLike) -> Array:
-    """`(top, left, bottom, right)` on the images. The barrier keeps the product's own rounding."""
-    scaled = boxes[:, 1:] * as_held(jnp.asarray(scale, boxes.dtype), dtype)
-    left, top, right, bottom = lax.optimization_barrier(as_held(scaled, dtype)).T
+    """`(top, left, bottom, right)` on the images."""
+    scaled = multiplied(boxes[:, 1:], as_held(jnp.asarray(scale, boxes.dtype), dtype))
+    left, top, right, bottom = as_held(scaled, dtype).T
     return jnp.stack([top, left, bottom, right])
+
+
+def multiplied(x: Array, y: Array) -> Array:
+    """Rounded before any sum. The CPU plugin fuses the two across a barrier, but not a select."""
+    product = x * y
+    return jnp.where(product == product, product, jnp.nan)
 
 
 def divided(x: Array, count: int) -> Array:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from xla_ops._detection.boxes import multiplied
 from xla_ops._promotion import widen
 
 
@@ -27,7 +28,7 @@ def _stretched(masks: Array, first: Array, last: Array, length: int) -> Array:
     scale = count / jnp.maximum(last - first + 1, 1).astype(masks.dtype)
     centres = (pixels - first).astype(masks.dtype) + 0.5
     # The barrier keeps XLA from rounding a place one way for the row and another for its weight.
-    places = lax.optimization_barrier(jnp.maximum(scale * centres - 0.5, 0))
+    places = lax.optimization_barrier(jnp.maximum(multiplied(scale, centres) - 0.5, 0))
     rows = places.astype(np.int32)
     share = (places - rows)[..., None]
     take = jax.vmap(functools.partial(jnp.take, axis=0, mode="clip"))

@@ -5,6 +5,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
+from xla_ops._detection.boxes import multiplied
 from xla_ops._jit import jitted
 from xla_ops._ordering import sort
 from xla_ops._promotion import is_complex, widen
@@ -58,7 +59,7 @@ def survivors(boxes: Array, scores: Array, threshold: ArrayLike) -> Array:
     (boxes,), _ = widen(lax.stop_gradient(boxes), inexact=True)
     size = min(count, _BLOCK)
     left, top, right, bottom = jnp.pad(boxes[order], ((0, -count % size), (0, 0))).T
-    area = lax.optimization_barrier((right - left) * (bottom - top))
+    area = multiplied(right - left, bottom - top)
     ranked = jnp.stack([left, top, right, bottom, area])
     is_better = lax.iota(np.int32, size)[:, None] > lax.iota(np.int32, size)
 
@@ -87,5 +88,5 @@ def _overlaps(some: Array, others: Array) -> Array:
         length = jnp.minimum(some[axis + 2, :, None], others[axis + 2]) - start
         return jnp.where(length > 0, length, 0)
 
-    shared = common(0) * common(1)
+    shared = multiplied(common(0), common(1))
     return shared / (some[4, :, None] + others[4] - shared)

@@ -96,6 +96,17 @@ def test_roi_align(shape, bins, scale, ratio, aligned, dtype, ops, device):
     check(pool, [x, boxes], device, spoil=with_edges)
 
 
+@pytest.mark.parametrize("ratio", [-1, 3])
+def test_samples_far_from_the_origin_are_placed_as_on_the_cpu(ratio, ops, device):
+    """There the last digit of a place is 2e-4 of a pixel."""
+    x = torch.randn(1, 8, 1, 4000)
+    starts, zeros = torch.rand(200) * 13_000, torch.zeros(200)
+    boxes = torch.stack([zeros, starts, zeros, starts + torch.rand(200) * 200, zeros + 3], 1)
+    options = (1, 7), 0.3, ratio, True
+    got = ops.roi_align(x.to(device), boxes.to(device), *options)
+    assert_same(got, ops.roi_align(x, boxes, *options))
+
+
 def test_every_whole_size_of_box(ops, device):
     """A quotient that is off in its last place would change the samples, or a bin's edge."""
     sizes, bins = torch.arange(1.0, 200), 7
