@@ -19,7 +19,7 @@ from torch_bridge._runtime.frames import passed_over
 
 # A call that could add a module of ours goes to torch_xla if one of these is true of its arguments.
 suspended_by: set[Callable[[tuple[Any, ...]], bool]] = set()
-# The name of each fix that has served a call of an op.
+# The name of each fix that has computed an op.
 fixes_used: set[str] = set()
 # Each takes the name of a fix that is coming on and its layer for an op, and gives another layer.
 layer_watchers: list[Callable[[str, Layer], Layer]] = []
@@ -126,7 +126,6 @@ def _wrapping_rule(binding: Binding, fix: str, beneath: Kernel) -> Kernel:
     def rule(*values: Any) -> Any:
         if suspended_by and has_keys and _is_suspended(values):
             return beneath(*values)
-        fixes_used.add(fix)
         try:
             if gets_keys:
                 return function(*values)
