@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from torch_bridge._runtime import xla
+from torch_bridge._runtime import steps, xla
 
 Number = bool | int | float | complex
 
@@ -60,3 +60,11 @@ def _upload(
 
 
 forget_scalars = _upload.cache_clear
+
+
+def forget_if_full() -> None:
+    """Between steps. A full cache is mostly past values of a schedule, which slow each `sync()`."""
+    usage = _upload.cache_info()
+    # In the middle of another thread's step, a new buffer would make another graph.
+    if usage.currsize == usage.maxsize and not steps.others_may_trace():
+        forget_scalars()

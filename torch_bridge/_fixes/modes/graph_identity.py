@@ -10,6 +10,7 @@ from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._dispatch.kernels import ruled
 from torch_bridge._dispatch.stacks import Height, lock
 from torch_bridge._graph.markers import marked, marked_step, with_marked_result
+from torch_bridge._graph.scalars import forget_if_full
 from torch_bridge._graph.splice import is_on_xla
 from torch_bridge._runtime import state, targets, xla
 from torch_bridge._runtime.dispatcher import OpOverload, ops_with_kernel, parameters_of, tree_leaves
@@ -63,6 +64,7 @@ graph_identity = Fix(
 
 @graph_identity.wrap(targets.STEP_MARKER, targets.COMPUTE_LIVE)
 def _compute_all(stock: Kernel, device: str = "", *args: Any, **kwargs: Any) -> None:
+    forget_if_full()
     with marked_step(xla.device_named(device)):
         stock(device, *args, **kwargs)
 

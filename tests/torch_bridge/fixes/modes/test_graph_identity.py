@@ -14,9 +14,9 @@ from torch_xla.debug import metrics
 from torch_xla.experimental import eager_mode_context
 
 import torch_bridge
-from counters import count
+from counters import compiles_by_turn, count
 from reference import assert_same
-from torch_bridge._graph import wiring
+from torch_bridge._graph import scalars, wiring
 from torch_bridge._graph.markers import marked
 
 pytestmark = pytest.mark.usefixtures("fixes")
@@ -268,3 +268,16 @@ def test_in_a_process_of_its_own(program, variables, run_python):
     done = run_python(f"{REWIRED}\n    {program.strip()}\n    print('right')", **variables)
     assert done.stdout == "right\n"
     assert "cannot read the graphs" not in done.stderr
+
+
+def test_a_schedules_old_numbers_are_dropped_with_no_new_compile(device):
+    x, sizes = torch.ones(3).to(device), []
+
+    def step(index):
+        kept = (x * (0.5 + index / 512)).clamp(-3.5, 3.5).clamp(-3.5, 3.5)  # noqa: F841
+        torch_xla.sync()
+        sizes.append(scalars._upload.cache_info().currsize)
+
+    with torch_bridge.enabled():
+        assert not any(compiles_by_turn(step, 140)[2:])
+    assert min(sizes[70:]) < 4 < max(sizes)
