@@ -1,6 +1,7 @@
 """Tiny language models, their data, and a way to train them on either device."""
 
 import contextlib
+import os
 import sys
 import tempfile
 from unittest import mock
@@ -107,6 +108,7 @@ def training_on(device):
             asks = name.startswith(("transformers.train", "accelerate"))
             if asks and "is_torch_xla_available" in vars(module):
                 undo.enter_context(mock.patch.object(module, "is_torch_xla_available", _never))
+        undo.enter_context(mock.patch.dict(os.environ))  # where transformers 4 keeps its options
         reset_accelerate()
         undo.callback(reset_accelerate)
         yield undo.enter_context(tempfile.TemporaryDirectory())

@@ -1,4 +1,4 @@
-"""Training and serving with transformers and accelerate. These also run on transformers 4.57."""
+"""Training and serving with transformers and accelerate."""
 
 import copy
 import io
@@ -152,10 +152,11 @@ def trainer_accumulates_and_keeps_the_best(device):
 
 def trainer_predict(device):
     """More batches than torch_xla's loader reads ahead, and a short one last."""
-    rows = [{"input_ids": row, "labels": row[0] % 2} for row in tokens("cpu", 101)]
+    rows = [{"input_ids": row, "labels": row[0] % 2} for row in tokens("cpu", 81)]
     with training_on(device) as folder:
         model = encoder(transformers.AutoModelForSequenceClassification)
-        options = arguments(TrainingArguments, device, folder, per_device_eval_batch_size=2)
+        sizes = {"per_device_eval_batch_size": 2, "eval_accumulation_steps": 4}
+        options = arguments(TrainingArguments, device, folder, **sizes)
         predictions, labels, metrics = quiet(Trainer(model, options)).predict(rows)
         return torch.tensor(predictions), torch.tensor(labels), torch.tensor(metrics["test_loss"])
 

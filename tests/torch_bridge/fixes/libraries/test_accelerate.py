@@ -91,10 +91,10 @@ def test_full_precision_stays(accelerate):
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
 def test_metrics_get_every_sample_once(accelerate, mode):
     accelerator = accelerate.Accelerator()
-    loader = accelerator.prepare(DataLoader(torch.arange(101), 2))
+    loader = accelerator.prepare(DataLoader(torch.arange(81), 2))
     with mode():
         gathered = [accelerator.gather_for_metrics(batch + 1).tolist() for batch in loader]
-    assert [row for rows in gathered for row in rows] == list(range(1, 102))
+    assert [row for rows in gathered for row in rows] == list(range(1, 82))
 
 
 def test_a_loader_ends_each_step_as_torch_xlas_does(accelerate):
