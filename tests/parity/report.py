@@ -20,7 +20,8 @@ LIBRARIES = """\
 
 Each program is a small one, written as for any device, and its results are compared with eager CPU
 PyTorch's. All ran on the CPU plugin. The [parity checks](parity.md) write this page, and the
-programs are in [`tests/parity/libraries`](../tests/parity/libraries).
+programs are in [`tests/parity/libraries`](../tests/parity/libraries). In an error, N stands for a
+number. An op "on the host" runs on the CPU, which cuts the graph.
 """
 PAGE_SIDES = {"stock": "Stock", "ours": "With the fixes"}
 FIGURES = (
