@@ -1,3 +1,4 @@
+import base64
 import re
 from pathlib import Path
 
@@ -44,10 +45,13 @@ assert faulty.op == "aten.mul.Tensor"
 assert repaired is None
 """,
     "4_fine_tuning": """
-cpu, stock, fixed = runs.values()
-torch.testing.assert_close(fixed, cpu, rtol=1e-3, atol=0)
-assert fixed["tied"] and not stock["tied"]
-assert stock["loaded"] > 1.1 * cpu["loaded"]
+assert model.device == on_device.device == device
+assert {weight.dtype for weight in model.parameters()} == {torch.float32}
+before, loaded_on_device, loaded_on_cpu = losses.values()
+assert loaded_on_cpu < before / 10
+torch.testing.assert_close(loaded_on_device, loaded_on_cpu, rtol=1e-3, atol=0)
+assert completed == complete(on_cpu) == [start + end for start, end in FACTS.items()]
+assert all(result.startswith("raises") for result in on_stock.values()), on_stock
 """,
 }
 
@@ -89,7 +93,7 @@ def test_set_up_cells_differ_only_in_their_last_line():
     shared, calls = zip(*(set_up_cell(path).rsplit("\n", 1) for path in NOTEBOOKS), strict=True)
     assert len(set(shared)) == 1
     for_torch, for_jax = "set_up(with_torch=True, torch_on_tpu=True)", "set_up(with_torch=False)"
-    assert calls == (for_torch, for_jax, for_torch, for_torch)
+    assert calls == (for_torch, for_jax, for_torch, f'{for_torch[:-1]}, needs=["peft"])')
 
 
 def test_set_up_installs_nothing_where_the_package_imports(run_python):
@@ -108,11 +112,24 @@ def test_set_up_on_a_hosted_runtime_replaces_what_suits_another_torch(variable, 
     assert uninstall == "uninstall --yes torchvision"
 
 
+def test_set_up_on_colabs_pinned_runtime_keeps_its_torch_and_adds_peft(run_python):
+    definitions, call = set_up_cell(NOTEBOOKS[3]).rsplit("\n", 1)
+    runtime = {"torch": "2.9.0+cpu", "torchvision": "0.24.0+cpu", "torchcodec": "0.8.0"}
+    pretence = f"SOURCE, pip, installed_versions = '.', print, lambda: {runtime}"
+    printed = run_python("\n".join([definitions, pretence, call]), COLAB_RELEASE_TAG="any").stdout
+    assert printed.splitlines()[1:] == ["install peft", "Ready, no restart needed: torch 2.9.0+cpu"]
+
+
 def test_set_up_on_colab_asks_for_a_source(run_python):
     cell = set_up_cell(NOTEBOOKS[0])
     done = run_python(cell, status=1, COLAB_RELEASE_TAG="any", PIP_NO_INDEX="1")
     assert "Set it to an xla-ops folder, an uploaded wheel or a git URL" in done.stderr
     assert done.stdout == ""
+
+
+def test_the_readmes_picture_is_that_of_the_fine_tuning_notebook():
+    picture = base64.b64encode((ROOT / "docs/fine-tuning.png").read_bytes()).decode()
+    assert picture in NOTEBOOKS[3].read_text()
 
 
 @each_notebook
