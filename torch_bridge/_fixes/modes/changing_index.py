@@ -23,7 +23,7 @@ from torch_bridge._dispatch import stacks
 from torch_bridge._dispatch.dtypes import NUMBERS
 from torch_bridge._dispatch.fix import Fix, Kernel
 from torch_bridge._dispatch.kernels import ruled
-from torch_bridge._dispatch.rules import fixes_used, suspended_by
+from torch_bridge._dispatch.rules import suspended_by
 from torch_bridge._dispatch.stacks import Height
 from torch_bridge._fixes.arguments import aten
 from torch_bridge._fixes.modes.without_sync import turn_listeners
@@ -123,7 +123,6 @@ class _Watch:
         if not (line.changes(part.start, self._steps[device]) and _can_take_operand(x)):
             return False
         self._shapes.add(shape)
-        fixes_used.add(changing_index.name)
         return True
 
     def wake(self) -> None:

@@ -168,7 +168,8 @@ def checked_labels(scores: torch.Tensor, target: torch.Tensor, ignore_index: int
     """For the rule of an op that has recorded `nll_loss` among its parts."""
     if value_checks.name not in installed:
         return target
-    op, classes = aten.nll_loss_forward.default, _length(scores, int(scores.ndim > 1))
+    op = (aten.nll_loss2d_forward if scores.ndim > 2 else aten.nll_loss_forward).default
+    classes = _length(scores, int(scores.ndim > 1))
     return _checked(op, target, "label", classes, ignore_index, depth=2)
 
 
