@@ -76,6 +76,11 @@ class Training:
             before_sync()
             return Times(passes, update, seconds(self._finish))
 
+    def turn(self) -> list[Times]:
+        """Three steps, after one that pays for the change of setting."""
+        with self.setting():
+            return [self.step() for _ in range(4)][1:]
+
     def _update(self) -> None:
         nn.utils.clip_grad_norm_(self.model.parameters(), 1.0)
         self.optimizer.step()
@@ -109,12 +114,12 @@ def tracing() -> None:
     )
     for name, (make, *options) in SETUPS.items():
         sides = [Training(make, setting, *options) for setting in (STOCK, FIXED)]
-        rounds = [[side.step() for side in sides] for _ in range(24)][3:]
+        turns = [[side.turn() for side in sides] for _ in range(8)][1:]
         cells = []
         for part in "passes", "tracing":
             stock, ours = (
-                statistics.median(getattr(times, part) for times in side)
-                for side in zip(*rounds, strict=True)
+                statistics.median(getattr(times, part) for turn in side for times in turn)
+                for side in zip(*turns, strict=True)
             )
             cells += [f"{1e3 * stock:.0f}", f"{ours / stock:.2f}"]
         print_row([name, *cells])
