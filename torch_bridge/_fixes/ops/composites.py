@@ -64,7 +64,8 @@ def _attention(op: OpOverload, stock: Kernel, keys: Keys, *values: Any) -> torch
     tensors, (dropout_p, *_) = values[:4], values[4:]
     backends = torch.backends.cuda  # its switches hold for every device
     settings = backends.math_sdp_enabled(), backends.fp16_bf16_reduction_math_sdp_allowed()
-    recorded = None if dropout_p else _recording_of(op, stock, keys, tensors, values[4:], settings)
+    by_parts = dropout_p or torch.is_autocast_enabled("xla")  # only without the fix `autocast`
+    recorded = None if by_parts else _recording_of(op, stock, keys, tensors, values[4:], settings)
     if recorded is None:
         return stock(keys, *values)
     recording.count_product()

@@ -114,6 +114,12 @@ def across_a_sync(call, x, y):
     return gradients(result, x, retain_graph=True), gradients(result, y)
 
 
+def recomputed_in_the_backward_pass(call, x, y):
+    x64, y64 = x.double(), y.double()  # a signature that is first met there
+    checkpoint(call, x64, y64, use_reentrant=True).sum().backward()
+    return x.grad, y.grad
+
+
 def transformed(call, x, y):
     return torch.func.grad(lambda x: call(x, y.detach()).square().sum())(x.detach())
 
@@ -127,6 +133,7 @@ def transformed(call, x, y):
         checkpointed_under_a_mode,
         with_anomalies_sought,
         across_a_sync,
+        recomputed_in_the_backward_pass,
         transformed,
     ],
 )
@@ -191,6 +198,20 @@ def test_a_recording_follows_the_fixes_and_the_precision(device):
         with xla.matmul_precision_set_to(precision):
             text = xla.stablehlo_text([F.linear(x.float(), x.float())])
         assert ("HIGHEST" in text) == (precision == "highest")
+
+
+def test_the_casts_of_autocast_are_not_recorded(device):
+    x = torch.ones(1, 5, 2).to(device)
+    with torch_bridge.enabled(skip=["autocast"]):
+        with torch.autocast("xla"):
+            attend(x, x, x)
+        assert "bf16" not in xla.stablehlo_text([attend(x, x, x)])
+
+
+def test_a_traced_layer_takes_new_inputs(device):
+    x, y = operands(device)
+    layer = torch.nn.Linear(4, 2).to(device)
+    assert_same(torch.jit.trace(layer, x, check_trace=False)(y), layer(y))
 
 
 @pytest.mark.parametrize("bad", [F.linear, lambda x, y: attend(x, y, y)])
