@@ -36,8 +36,10 @@ COMPILED_IN = {
 # scales of resizing, which must agree with the size.
 ELSEWHERE = r"_fused_|_ctc_|nested|padded|segment_reduce|upsample|backward"
 ONES = torch.ones(4, 4)
+SCALE_UPDATE = [ONES[0, :1], ONES[0, :1].int(), ONES[0, :1], 2.0, 0.5, 9]
 CALLS = {
-    aten._amp_update_scale.default: [ONES[0, :1], ONES[0, :1].int(), ONES[0, :1], 2.0, 0.5, 9],
+    aten._amp_update_scale.default: SCALE_UPDATE,
+    aten._amp_update_scale_.default: SCALE_UPDATE,
     aten.bernoulli.p: [ONES, 0.5, None],
     aten.select.int: [ONES, 0, 2],
     aten.geometric_.default: [ONES, 0.5, None],

@@ -32,7 +32,12 @@ def _mul(self: Array, other: Array) -> Array:
         return xla_ops.multiply(
             *(v if v.dtype == jnp.bool_ else v.astype(dtype) for v in (self, other))
         )
-    return scaling(jnp.multiply)(self, other)
+    return scaling(_wide_product)(self, other)
+
+
+def _wide_product(x: Array, y: Array) -> Array:
+    (x, y), _ = internal.widen(x, y)
+    return x * y
 
 
 div = Fix(

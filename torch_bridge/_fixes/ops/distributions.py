@@ -56,7 +56,7 @@ gamma = _draw(
     dtypes=WIDE_FLOATS,
     example=lambda x: (
         _have_median(aten._standard_gamma(_many(x, 2)), 1.678),
-        aten._standard_gamma_grad(x[2, 2:5], x[2, 2:5] / 16),
+        aten._standard_gamma_grad(x[2, 2:5], x[2, 2:5] / 16).float(),  # the CPU approximates it
     ),
 )
 gamma.lower(aten._standard_gamma_grad.default)(draw_gradients.gamma_gradient)
@@ -74,7 +74,7 @@ dirichlet = _draw(
     dtypes=WIDE_FLOATS,
     example=lambda x: (
         _have_median(aten._sample_dirichlet(_many(x, 1)).sub(0.5).abs()[:, 0], 0.25),
-        aten._dirichlet_grad(x[2, 2:5] / 16, x[2, 2:5], x[2, 2:5] + 2),
+        aten._dirichlet_grad(x[2, 2:5] / 16, x[2, 2:5], x[2, 2:5] + 2).float(),
     ),
 )
 dirichlet.lower(aten._dirichlet_grad.default)(draw_gradients.dirichlet_gradient)

@@ -69,7 +69,9 @@ def test_a_vae_with_a_dirichlet_prior_trains_in_one_execution_a_step(autocast, d
 
 
 @slow
-def test_checking_its_arguments_only_reads_numbers_back(device):
+def test_checking_its_arguments_only_reads_numbers_back(device, monkeypatch):
+    # Any earlier use of torch.compile has turned the checks off.
+    monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", True)
     metrics.clear_counters()
     vae_loss(*vae_on(device)).backward()
     assert ops_run_on_host() == ["aten::_local_scalar_dense"]
