@@ -72,10 +72,12 @@ class Reads:
         sources = nodes.sole_sources(live.nodes)
         is_piece = (sources != live.nodes) & (nodes.kinds(sources) == upload_kind())
         is_piece &= live.ids <= self._newest
-        read = sources[is_piece & np.isin(live.nodes, graph)]
         self._newest = int(live.ids.max(initial=0))
         compiles, self._compiles = self._compiles, xla.compile_count()
-        has_more = np.count_nonzero(np.isin(sources[is_piece], read)) > len(set(read))
+        pieces, sources, has_more = live.nodes[is_piece], sources[is_piece], False
+        if len(pieces) > 1:
+            read = sources[np.isin(pieces, graph)]
+            has_more = np.count_nonzero(np.isin(sources, read)) > len(set(read))
         self.takes_pieces = bool(has_more and (self.took_pieces or compiles != self._compiles))
 
 

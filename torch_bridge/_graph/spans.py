@@ -164,8 +164,9 @@ class Spans(Generic[Tag]):
         if not taken:
             return []
         live = nodes.unsynced(self._device)
-        is_ours = np.isin(live.ids, [xla.creation_order(f.operand) for f in taken])
-        wanted = _in_graph(live.nodes[~is_ours].tolist(), taken)
+        ours = {xla.creation_order(f.operand) for f in taken}
+        pairs = zip(live.ids.tolist(), live.nodes.tolist(), strict=True)
+        wanted = _in_graph([node for number, node in pairs if number not in ours], taken)
         self._next_sweep = _FIRST_SWEEP + 2 * len(wanted)
         return wanted
 
@@ -179,9 +180,10 @@ def _in_graph(roots: list[int], candidates: list[_Followed[Tag]]) -> list[_Follo
     if not by_node:
         return []
     # In post-order, all that the roots need comes before the last of them.
-    graph = nodes.post_order(np.array([*roots, *by_node]))
-    needed = graph[: np.flatnonzero(np.isin(graph, roots))[-1] + 1]
-    return [by_node[node] for node in needed[np.isin(needed, list(by_node))].tolist()]
+    graph, ends = nodes.post_order(np.array([*roots, *by_node])).tolist(), set(roots)
+    while graph[-1] not in ends:
+        graph.pop()
+    return [by_node[node] for node in graph if node in by_node]
 
 
 def _table(used: list[_Followed[Tag]]) -> Table[Tag] | None:

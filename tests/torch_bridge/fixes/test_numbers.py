@@ -27,7 +27,9 @@ KINDS = {"number": ("float", "int"), "float": ("float",), "int": ("int",)}
 CHOICES = ("dim", "mode", "reduction", "normalization")
 # A stride, like those that come in lists, decides the shape. Stock runs this op on the host.
 # So it does `roi_align`, whose ratio decides the number of samples.
+# Stock leaves the interval out of its hash, and so goes on with the first that it compiled.
 COMPILED_IN = {
+    "_amp_update_scale_.default-growth_interval",
     "unfold.default-step",
     "unfold_copy.default-step",
     "roi_align.default-sampling_ratio",
@@ -40,6 +42,8 @@ SCALE_UPDATE = [ONES[0, :1], ONES[0, :1].int(), ONES[0, :1], 2.0, 0.5, 9]
 CALLS = {
     aten._amp_update_scale.default: SCALE_UPDATE,
     aten._amp_update_scale_.default: SCALE_UPDATE,
+    aten.scaled_dot_product_attention.default: [ONES, ONES, ONES, None, 0.0, False, 0.5, False],
+    aten.cross_entropy_loss.default: [ONES, ONES[0].long(), None, 1, -100, 0.0],
     aten.bernoulli.p: [ONES, 0.5, None],
     aten.select.int: [ONES, 0, 2],
     aten.geometric_.default: [ONES, 0.5, None],
