@@ -77,7 +77,7 @@ class Reads:
         pieces, sources, has_more = live.nodes[is_piece], sources[is_piece], False
         if len(pieces) > 1:
             read = sources[np.isin(pieces, graph)]
-            has_more = np.count_nonzero(np.isin(sources, read)) > len(set(read))
+            has_more = int(np.isin(sources, read).sum()) > len(set(read))
         self.takes_pieces = bool(has_more and (self.took_pieces or compiles != self._compiles))
 
 
