@@ -21,7 +21,7 @@ mul = Fix("mul", "NaN or inf times False gives 0", example=lambda x: (x * (x > 2
 
 
 def _is_half_or_mixed(*operands: torch.Tensor) -> bool:
-    return is_half(operands[0]) or is_mixed(*operands)
+    return is_mixed(*operands) or is_half(operands[0])  # a number may come first
 
 
 # torch_xla is right for two 16-bit tensors, but traces three casts.

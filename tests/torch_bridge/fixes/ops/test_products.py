@@ -64,3 +64,9 @@ def test_conv_tbc_and_its_gradients(pad, device):
     x, weight = (torch.randn(shape, generator=generator) for shape in [(7, 2, 4), (3, 4, 4)])
     got = value_and_gradients(convolve, x.to(device), weight.to(device))
     torch.testing.assert_close(got, value_and_gradients(convolve, x, weight))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_number_times_a_tensor(dtype, device, fixes):
+    x = torch.tensor([1.5, -2], dtype=dtype)
+    assert torch.equal(torch.mul(2.5, x.to(device)).cpu(), torch.mul(2.5, x))
