@@ -9,6 +9,7 @@ from typing import Any
 
 from torch_bridge._runtime.dispatcher import OpOverload, name_of, parameters_of
 
+_signature = functools.cache(inspect.signature)  # a quarter of `enable()` would go to it
 _SCALAR_TYPES = {"Tensor", "number", "float", "Optional[number]", "Optional[float]"}
 # Integers that are quantities. The others are sizes, strides, axes and modes.
 _QUANTITIES = {"padding_idx", "fill_value", "divisor_override", "decimals"}
@@ -33,7 +34,7 @@ def begins_with_two_tensors(op: OpOverload) -> bool:
 
 def leading_parameters(fn: Callable[..., Any]) -> list[str]:
     """The parameters that `fn` has before its op's: the op, the kernel beneath, the keys."""
-    names = inspect.signature(fn).parameters
+    names = _signature(fn).parameters
     return list(itertools.takewhile(("op", "stock", "keys").__contains__, names))
 
 
@@ -43,7 +44,7 @@ def check_function(op: OpOverload, fn: Callable[..., Any]) -> None:
     The names must be the schema's, give or take an underscore at either end. Positional-only
     parameters may have any name, for a function that serves overloads whose names differ.
     """
-    signature, names, leading = inspect.signature(fn), names_of(op), len(leading_parameters(fn))
+    signature, names, leading = _signature(fn), names_of(op), len(leading_parameters(fn))
     problem = f"{fn.__name__}{signature} must take the parameters of {op}: {', '.join(names)}"
     try:
         signature.bind(*[None] * (leading + len(names)))
@@ -65,7 +66,7 @@ def arguments_for(op: OpOverload, condition: Callable[..., Any]) -> list[int]:
     It asks by name, or for the first ones with positional-only parameters, or for all with `*`.
     """
     names, positions = names_of(op), list[int]()
-    for parameter in inspect.signature(condition).parameters.values():
+    for parameter in _signature(condition).parameters.values():
         if parameter.kind is parameter.VAR_POSITIONAL:
             positions += range(len(positions), len(names))
         elif parameter.kind is parameter.POSITIONAL_ONLY:
